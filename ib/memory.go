@@ -1,0 +1,50 @@
+package ib
+
+import "fmt"
+
+// LKey lets the owner of a memory region name it in a work request.
+type LKey uint32
+
+func (k LKey) String() string { return fmt.Sprintf("%#x", uint32(k)) }
+
+// RKey lets a peer name a memory region. It never equals the region's LKey.
+type RKey uint32
+
+func (k RKey) String() string { return fmt.Sprintf("%#x", uint32(k)) }
+
+// Access is a set of rights (enum ibv_access_flags). Local reads are always allowed.
+type Access uint32
+
+// The rights of a memory region. A queue pair grants the remote ones separately.
+const (
+	AccessLocalWrite   Access = 1 << 0
+	AccessRemoteWrite  Access = 1 << 1
+	AccessRemoteRead   Access = 1 << 2
+	AccessRemoteAtomic Access = 1 << 3
+	// AccessRelaxedOrdering permits an optimisation, and may be ignored.
+	AccessRelaxedOrdering Access = 1 << 20
+)
+
+var accessNames = map[Access]string{
+	AccessLocalWrite:      "AccessLocalWrite",
+	AccessRemoteWrite:     "AccessRemoteWrite",
+	AccessRemoteRead:      "AccessRemoteRead",
+	AccessRemoteAtomic:    "AccessRemoteAtomic",
+	AccessRelaxedOrdering: "AccessRelaxedOrdering",
+}
+
+func (a Access) String() string { return flagNames(accessNames, a) }
+
+// SGE is one entry of a scatter/gather list (struct ibv_sge). Addr is resolved
+// through the key and checked against its region; it is never used as a pointer.
+type SGE struct {
+	Addr   uint64
+	Length uint32
+	LKey   LKey
+}
+
+// RemoteAddr is a place in a peer's memory region.
+type RemoteAddr struct {
+	Addr uint64
+	RKey RKey
+}

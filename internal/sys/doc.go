@@ -1,0 +1,45 @@
+// Package sys holds every call that is particular to Linux or to a processor.
+// On other systems it compiles, and its calls fail with ErrNotLinux.
+//
+// Every descriptor that it makes is closed on exec, and EINTR never surfaces.
+package sys
+
+import (
+	"syscall"
+
+	"github.com/softhca/softhca/internal/errs"
+)
+
+// ErrNotLinux is the error of every call on another system.
+var ErrNotLinux = errs.New(syscall.ENOSYS, "softhca runs on Linux only: use a Linux container or virtual machine")
+
+// FD is a file descriptor.
+type FD int
+
+// NoFD stands for a descriptor that is absent. Closing it does nothing.
+const NoFD FD = -1
+
+// CloseAll closes each descriptor.
+func CloseAll(fds ...FD) {
+	for _, fd := range fds {
+		fd.Close()
+	}
+}
+
+// Credentials identify the process at the other end of a Unix socket.
+type Credentials struct {
+	PID int // 0 if it is outside the caller's PID namespace
+	UID int
+}
+
+// Namespaces identify the PID and user namespaces of a process. Unknown ones are 0.
+type Namespaces struct{ PID, User uint64 }
+
+// RemotePiece is a range of addresses in another process.
+type RemotePiece struct {
+	Addr   uint64
+	Length uint64
+}
+
+// Pieces is the number of ranges that one call on another process's memory takes.
+const Pieces = 3

@@ -1,0 +1,76 @@
+package sys
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// CopyProcess moves bytes between local and the memory of process pid, piece by
+// piece in order, stopping at the first that is not mapped. Unused pieces are empty.
+func CopyProcess(pid int, local *[Pieces][]byte, remote *[Pieces]RemotePiece, write bool) error {
+	var here [Pieces]unix.Iovec
+	var there [Pieces]unix.RemoteIovec
+	total := 0
+	for i := range Pieces {
+		here[i].Base = unsafe.SliceData(local[i])
+		here[i].SetLen(len(local[i]))
+		there[i] = unix.RemoteIovec{Base: uintptr(remote[i].Addr), Len: int(remote[i].Length)}
+		total += len(local[i])
+	}
+	call := uintptr(unix.SYS_PROCESS_VM_READV)
+	if write {
+		call = unix.SYS_PROCESS_VM_WRITEV
+	}
+	n, _, errno := unix.Syscall6(call, uintptr(pid),
+		uintptr(unsafe.Pointer(&here)), Pieces, uintptr(unsafe.Pointer(&there)), Pieces, 0)
+	switch {
+	case errno != 0:
+		return errno
+	case int(n) != total:
+		return unix.EFAULT
+	}
+	return nil
+}
+
+// OpenOwnMemory opens this process's /proc/self/mem. The descriptor stays bound
+// to this address space, whoever holds it.
+func OpenOwnMemory() (FD, error) {
+	const path = "/proc/self/mem"
+	fd, err := retry(func() (int, error) { return unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0) })
+	if err != nil {
+		return NoFD, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return FD(fd), nil
+}
+
+// IsProcessMemory reports whether fd is a /proc/PID/mem: a regular file of procfs
+// with mode 0600 whose offsets are unsigned, which few but that one have.
+func (fd FD) IsProcessMemory() bool {
+	var fs unix.Statfs_t
+	var st unix.Stat_t
+	if unix.Fstatfs(int(fd), &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC ||
+		unix.Fstat(int(fd), &st) != nil || st.Mode != unix.S_IFREG|0o600 {
+		return false
+	}
+	_, err := unix.Seek(int(fd), -1<<62, 0)
+	return err == nil
+}
+
+// CopyAt moves all of b to or from a file at offset. A short count is EFAULT.
+func (fd FD) CopyAt(b []byte, offset uint64, write bool) error {
+	if len(b) == 0 {
+		return nil
+	}
+	n, err := retry(func() (int, error) {
+		if write {
+			return unix.Pwrite(int(fd), b, int64(offset))
+		}
+		return unix.Pread(int(fd), b, int64(offset))
+	})
+	if err == nil && n != len(b) {
+		return unix.EFAULT
+	}
+	return err
+}
