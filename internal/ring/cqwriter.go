@@ -1,0 +1,93 @@
+package ring
+
+import (
+	"sync/atomic"
+
+	"github.com/softhca/softhca/internal/sys"
+)
+
+// Writer is one producer's end of a completion queue. Calls to Push must not
+// overlap; all else is safe at any time.
+type Writer struct {
+	ring   cqRing
+	shared *cqShared
+	depth  uint64
+	next   uint64
+	limit  uint64 // next may run up to here without a look at the reader's cache line
+	handle uint32
+	pipes  [Listeners]sys.FD
+}
+
+// Writer returns the producer's end of the ring at offset. It wakes listeners through pipes.
+func (a Arena) Writer(l CQLayout, offset uint64, pipes [Listeners]sys.FD) Writer {
+	ring := a.cqRing(l, offset)
+	return Writer{
+		ring: ring, shared: at[cqShared](a, l.Offset), depth: uint64(l.Depth),
+		next: atomic.LoadUint64(&ring.tail), handle: l.Handle, pipes: pipes,
+	}
+}
+
+// HasRoom reports whether this ring alone holds fewer completions than the queue may.
+func (w *Writer) HasRoom() bool {
+	return atomic.LoadUint64(&w.next) < atomic.LoadUint64(&w.limit) || w.findRoom()
+}
+
+func (w *Writer) findRoom() bool {
+	next := atomic.LoadUint64(&w.next)
+	limit := atomic.LoadUint64(&w.ring.head) + w.depth
+	sys.Release64(&w.limit, limit)
+	return next < limit
+}
+
+// Push publishes c as completion number *count of its work queue, and advances
+// *count. If the ring is full it marks the queue overrun, and reports false.
+func (w *Writer) Push(c *Completion, count *uint64) bool {
+	if !w.HasRoom() {
+		w.Overrun()
+		return false
+	}
+	next, sequence := w.next+1, *count
+	slot := w.ring.slot(w.next)
+	slot.sequence, slot.Completion = sequence, *c
+	// Directory.Recover depends on this order.
+	sys.Release64(&slot.stamp, next)
+	sys.Release64(count, sequence+1)
+	sys.Release64(&w.ring.tail, next)
+	sys.Release64(&w.next, next)
+	return true
+}
+
+// Overrun marks the queue as unusable, and wakes its listeners.
+func (w *Writer) Overrun() {
+	atomic.OrUint32(&w.shared.attention, overrun)
+	w.wake(armedAny | armedSolicited)
+}
+
+// Announce follows one or more calls to Push, and makes sure that the reader notices.
+func (w *Writer) Announce(urgent bool) {
+	sys.Fence()
+	if atomic.LoadUint32(&w.ring.watched) == 0 {
+		atomic.OrUint32(&w.shared.attention, nudged)
+	}
+	wanted := uint32(armedAny)
+	if urgent {
+		wanted |= armedSolicited
+	}
+	if (atomic.LoadUint32(&w.shared.arms[Waiters])|atomic.LoadUint32(&w.shared.arms[Channel]))&wanted != 0 {
+		w.wake(wanted)
+	}
+}
+
+// wake signals first and disarms after. The other way round, a producer that
+// stopped in between would keep every other producer from waking the reader. The
+// price is that two may signal for one arming, so events carry its generation.
+func (w *Writer) wake(wanted uint32) {
+	for listener, pipe := range w.pipes {
+		word := &w.shared.arms[listener]
+		if arm := atomic.LoadUint32(word); arm&wanted != 0 && pipe != sys.NoFD {
+			disarmed := arm &^ (armedAny | armedSolicited)
+			pipe.Signal(uint64(w.handle)<<32 | uint64(disarmed))
+			atomic.CompareAndSwapUint32(word, arm, disarmed)
+		}
+	}
+}

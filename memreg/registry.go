@@ -1,0 +1,145 @@
+package memreg
+
+import (
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
+)
+
+// MaxRegionSize is the length of the largest region.
+const MaxRegionSize = 1 << 40
+
+const (
+	remoteChanges = ib.AccessRemoteWrite | ib.AccessRemoteAtomic
+	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead
+	// optional rights are hints, which an adapter may ignore without knowing them.
+	optional = ib.Access(1<<30 - 1<<20)
+	// unsupported rights exist in libibverbs: window binding, zero-based, on-demand, huge pages.
+	unsupported = ib.Access(0xf0)
+)
+
+// CheckAccess returns an error if no region can have these rights.
+func CheckAccess(access ib.Access) error {
+	switch unknown := access &^ (supported | optional); {
+	case unknown&^unsupported != 0:
+		return errs.Invalid("access has unknown bits %v", unknown)
+	case unknown != 0:
+		return errs.New(syscall.EOPNOTSUPP, "access bits %v are not supported", unknown)
+	case access&remoteChanges != 0 && access&ib.AccessLocalWrite == 0:
+		return errs.Invalid("%v needs AccessLocalWrite too", access&remoteChanges)
+	}
+	return nil
+}
+
+// Registry is the daemon's record of one owner's regions. It keeps a private key
+// table, which its Space uses, and a copy in the owner's arena for the direct lane.
+// The caller serialises all calls.
+type Registry struct {
+	space   *Space
+	mirror  []entry
+	free    []retiredRow // oldest first, so that a stale key stays dead for as long as can be
+	serials uint64
+}
+
+type retiredRow struct{ row, lkey, rkey uint32 }
+
+// NewRegistry returns an empty Registry.
+func NewRegistry(o Owner) *Registry {
+	space := NewSpace(o)
+	mirror := space.entries
+	space.entries = nil
+	return &Registry{space: space, mirror: mirror}
+}
+
+// Space returns the daemon's view of the regions.
+func (r *Registry) Space() *Space { return r.space }
+
+// Reach sets the way to the owner's private memory.
+func (r *Registry) Reach(p *Process) { r.space.process = p }
+
+// Register checks a region, and puts it in force under new keys.
+func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
+	if err := r.check(region); err != nil {
+		return 0, 0, err
+	}
+	s := r.space
+	if len(r.free) == 0 {
+		r.free = append(r.free, retiredRow{row: uint32(len(s.entries))})
+		s.entries = append(s.entries, entry{})
+	}
+	old := r.free[0]
+	r.serials++
+	e := entry{serial: r.serials, Region: region}
+	if region.Shared && region.Length > 0 {
+		if _, err := s.mapRegion(old.row, &e); err != nil {
+			return 0, 0, err
+		}
+	}
+	r.free = r.free[1:]
+	lkey := r.newKey(old, 0)
+	rkey := r.newKey(old, lkey)
+	r.mirror[old.row] = e
+	e.keys = uint64(lkey)<<localKey | uint64(rkey)
+	s.entries[old.row] = e
+	atomic.StoreUint64(&r.mirror[old.row].keys, e.keys)
+	return ib.LKey(lkey), ib.RKey(rkey), nil
+}
+
+func (r *Registry) check(region Region) error {
+	if err := CheckAccess(region.Access); err != nil {
+		return err
+	}
+	switch {
+	case len(r.free) == 0 && len(r.space.entries) == rows:
+		return errs.New(syscall.ENOMEM, "the limit of %d regions is reached; close some", MaxRegions)
+	case region.Length > MaxRegionSize:
+		return errs.Invalid("%d B is over the limit of %d B", region.Length, uint64(MaxRegionSize))
+	case region.Addr+region.Length < region.Addr || region.Backing+region.Length < region.Backing:
+		return errs.Invalid("%d B at %#x wrap round the address space", region.Length, region.Addr)
+	case (region.Addr-region.Backing)%uint64(os.Getpagesize()) != 0:
+		return errs.Invalid("address %#x does not keep the memory's offset in its page", region.Addr)
+	case region.Length == 0:
+		return nil
+	case !region.Shared && r.space.process == nil:
+		return errs.New(syscall.EFAULT, "the daemon has no way to reach this process's memory")
+	case !region.Shared:
+		return nil
+	}
+	size, err := r.space.file.Size()
+	if err == nil && (region.Backing < ring.ArenaSize || region.Backing+region.Length > size) {
+		return errs.New(syscall.EFAULT, "%d B at offset %#x are not in the client's memory file", region.Length, region.Backing)
+	}
+	return err
+}
+
+// newKey returns a key for a row that differs from the row's last keys and from taken.
+func (r *Registry) newKey(old retiredRow, taken uint32) uint32 {
+	const rowMask = (rows - 1) << rowShift
+	for {
+		// The runtime's generator is ChaCha8, seeded by the kernel.
+		key := rand.Uint32()&^rowMask | (old.row^r.space.salt)<<rowShift&rowMask
+		if key != 0 && key != taken && key != old.lkey && key != old.rkey {
+			return key
+		}
+	}
+}
+
+// Withdraw takes a region's keys out of force. Accesses that have already passed
+// their check may go on, and Release must follow once they have ended.
+func (r *Registry) Withdraw(key ib.LKey) {
+	row := r.space.row(uint32(key))
+	r.space.entries[row].keys = 0
+	atomic.StoreUint64(&r.mirror[row].keys, 0)
+}
+
+// Release frees what is left of a withdrawn region.
+func (r *Registry) Release(lkey ib.LKey, rkey ib.RKey) {
+	row := r.space.row(uint32(lkey))
+	r.space.setView(row, nil)
+	r.free = append(r.free, retiredRow{row, uint32(lkey), uint32(rkey)})
+}

@@ -1,0 +1,181 @@
+package memreg
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/sys"
+)
+
+// Owner says how to reach the memory of one client.
+type Owner struct {
+	PID      int
+	KeyTable []byte // in its arena
+	Salt     uint32
+	File     sys.FD   // its memory file; NoFD in the owner itself, which calls Adopt
+	Process  *Process // nil if its private memory is out of reach
+}
+
+// Space is one owner's registered memory, as seen from this process. It is safe
+// for concurrent use, as long as no region is released while a Span of it is in use.
+type Space struct {
+	table
+	file    sys.FD
+	process *Process
+
+	mapping sync.Mutex // serialises changes to views
+	views   [rows / viewsPerPage]atomic.Pointer[viewPage]
+}
+
+const viewsPerPage = 512
+
+type viewPage [viewsPerPage]atomic.Pointer[view]
+
+// view is a region's bytes in this process.
+type view struct {
+	serial uint64
+	bytes  []byte
+	mapped []byte // to unmap; nil if the bytes are the owner's own
+}
+
+// NewSpace returns the view of an owner's regions from the owner itself or from a peer.
+func NewSpace(o Owner) *Space {
+	return &Space{table: table{entriesIn(o.KeyTable), o.Salt, o.PID}, file: o.File, process: o.Process}
+}
+
+// Adopt tells the owner's own Space which bytes a new region is. With nil it lets them go.
+func (s *Space) Adopt(key ib.LKey, bytes []byte) {
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
+	if e := s.find(uint32(key), localKey); e != nil && bytes != nil {
+		s.setView(s.row(uint32(key)), &view{serial: e.serial, bytes: bytes})
+	} else {
+		s.setView(s.row(uint32(key)), nil)
+	}
+}
+
+// Close unmaps what the Space mapped.
+func (s *Space) Close() {
+	for i := range s.views {
+		if page := s.views[i].Swap(nil); page != nil {
+			for j := range page {
+				page[j].Load().unmap()
+			}
+		}
+	}
+}
+
+func (v *view) unmap() {
+	if v != nil && v.mapped != nil {
+		sys.Unmap(v.mapped)
+	}
+}
+
+func (s *Space) view(row uint32, e *entry) *view {
+	if page := s.views[row/viewsPerPage].Load(); page != nil {
+		if v := page[row%viewsPerPage].Load(); v != nil && v.serial == e.serial {
+			return v
+		}
+	}
+	return nil
+}
+
+// setView replaces a row's view. Nobody can be using the old one: a row is reused
+// only after every access through its last keys has ended.
+func (s *Space) setView(row uint32, v *view) {
+	page := &s.views[row/viewsPerPage]
+	if page.Load() == nil {
+		page.Store(new(viewPage))
+	}
+	page.Load()[row%viewsPerPage].Swap(v).unmap()
+}
+
+func (s *Space) mapRegion(row uint32, e *entry) (*view, error) {
+	s.mapping.Lock()
+	defer s.mapping.Unlock()
+	if v := s.view(row, e); v != nil {
+		return v, nil
+	}
+	slack := e.Backing % uint64(os.Getpagesize())
+	mapped, err := s.file.Map(e.Backing-slack, slack+e.Length)
+	if err != nil {
+		return nil, fmt.Errorf("cannot map a region of %d B: %w", e.Length, err)
+	}
+	v := &view{serial: e.serial, bytes: mapped[slack:], mapped: mapped}
+	s.setView(row, v)
+	return v, nil
+}
+
+var errOutOfReach = errors.New("private memory that this process cannot reach")
+
+// resolve checks a, and sets span to the n bytes that start skip bytes into it.
+func (s *Space) resolve(span *Span, a *access, skip, n uint64) (err error) {
+	e := s.find(a.key, a.role)
+	if v := e.judge(a); v != allowed {
+		return s.explain(*a, e, v)
+	}
+	offset, row := a.addr-e.Addr+skip, s.row(a.key)
+	v := s.view(row, e)
+	if v == nil {
+		if !e.Shared {
+			if s.process == nil {
+				return errOutOfReach
+			}
+			*span = Span{process: s.process, addr: e.Backing + offset, length: n}
+			return nil
+		}
+		if v, err = s.mapRegion(row, e); err != nil {
+			return err
+		}
+	}
+	*span = Bytes(v.bytes[offset : offset+n])
+	return nil
+}
+
+// Domain is the part of a Space that one protection domain may use.
+type Domain struct {
+	space *Space
+	pd    uint32
+}
+
+// Domain returns the regions of protection domain pd.
+func (s *Space) Domain(pd uint32) Domain { return Domain{s, pd} }
+
+// Local appends to spans the n bytes that start offset bytes into list, which
+// must be long enough. Each entry that they touch is checked as a whole.
+func (d Domain) Local(spans []Span, list []ib.SGE, offset, n uint64, need ib.Access) ([]Span, error) {
+	for i := 0; n > 0; i++ {
+		sge := &list[i]
+		length := uint64(sge.Length)
+		if offset >= length {
+			offset -= length
+			continue
+		}
+		take := min(n, length-offset)
+		spans = append(spans, Span{})
+		a := access{addr: sge.Addr, length: length, key: uint32(sge.LKey), pd: d.pd, need: need, role: localKey}
+		if err := d.space.resolve(&spans[len(spans)-1], &a, offset, take); err != nil {
+			return spans[:0], err
+		}
+		offset, n = 0, n-take
+	}
+	return spans, nil
+}
+
+// Remote appends to spans the n bytes that start offset bytes into the length
+// bytes at addr, all of which are checked. As on hardware, no bytes need no key.
+func (d Domain) Remote(spans []Span, addr ib.RemoteAddr, length, offset, n uint64, need ib.Access) ([]Span, error) {
+	if length == 0 {
+		return spans, nil
+	}
+	spans = append(spans, Span{})
+	a := access{addr: addr.Addr, length: length, key: uint32(addr.RKey), pd: d.pd, need: need, role: remoteKey}
+	if err := d.space.resolve(&spans[len(spans)-1], &a, offset, n); err != nil {
+		return spans[:0], err
+	}
+	return spans, nil
+}
