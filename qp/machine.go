@@ -1,0 +1,193 @@
+// Package qp is the transport of a queue pair: its states, its requester and its
+// responder, with their retries. Applications use it through package verbs.
+//
+// It does no I/O, and has no goroutine, lock or clock. The caller serialises all
+// calls on a [Machine], passes the time in, and carries packets between machines:
+//
+//	m.HandlePacket(now, &p)       // for each packet that arrives
+//	m.HandleTimeout(now)          // once m.Deadline() has come
+//	for m.NextResponse(&p) { … }  // after either, and when work is posted
+//	for m.NextRequest(now, &p) { … }
+package qp
+
+import (
+	"time"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/memreg"
+)
+
+// Queues are a machine's work queues and completion queues.
+type Queues interface {
+	// NextSend takes the next send request, if there is one. It reuses r's slices.
+	NextSend(r *ring.Request) bool
+	// NextRecv takes the next receive request in the same way.
+	NextRecv(r *ring.Receive) bool
+	CompleteSend(c ring.Completion)
+	CompleteRecv(c ring.Completion)
+}
+
+// Memory checks a machine's accesses to registered memory, as [memreg.Domain] does.
+type Memory interface {
+	Local(spans []memreg.Span, list []ib.SGE, offset, n uint64, need ib.Access) ([]memreg.Span, error)
+	Remote(spans []memreg.Span, addr ib.RemoteAddr, length, offset, n uint64, need ib.Access) ([]memreg.Span, error)
+}
+
+// Config is what a machine is given for life.
+type Config struct {
+	_      [0]func()
+	Num    ib.QPN
+	Cap    ib.QPCap
+	Queues Queues
+	Memory Memory
+	// Burst is the most payload that one Packet may stand for. With less than two
+	// path MTUs, each Packet is one packet.
+	Burst uint64
+}
+
+// Packet is a run of consecutive packets of one message. On a wire the run is one
+// packet long; between local ports it is as long as Config.Burst allows. Its
+// opcode is that of one packet that began and ended where the run does.
+type Packet struct {
+	wire.Header
+	Count  uint64 // packets in the run
+	Length uint64 // bytes of payload
+	// Payload refers to the sender's memory. It is valid until the next call that
+	// asks the sender for a packet.
+	Payload []memreg.Span
+	// Why explains a NAK, where the link can carry that.
+	Why error
+}
+
+// Stats counts what a machine has done since it was made.
+type Stats struct {
+	_                            [0]func()
+	Requests                     uint64 // completed without error
+	PacketsSent, BytesSent       uint64
+	PacketsReceived              uint64
+	BytesReceived                uint64
+	Timeouts, SequenceErrors     uint64 // each made the requester send again, or give up
+	RNRNAKsSent, RNRNAKsReceived uint64
+	Drops                        [verdicts]uint64 // by Verdict
+}
+
+// Machine is one reliable connection's end.
+type Machine struct {
+	config  Config
+	attr    ib.QPAttr // its PSNs are as last set; the live ones are in req and resp
+	req     requester
+	resp    responder
+	failure error
+	stats   Stats
+}
+
+// New returns a machine in the RESET state.
+func New(config Config) *Machine {
+	m := &Machine{config: config}
+	m.reset()
+	return m
+}
+
+func (m *Machine) reset() {
+	m.attr = ib.QPAttr{Cap: m.config.Cap}
+	m.req, m.resp, m.failure = requester{}, responder{}, nil
+}
+
+// State returns the current state.
+func (m *Machine) State() ib.QPState { return m.attr.State }
+
+// Attr returns the current attributes.
+func (m *Machine) Attr() ib.QPAttr {
+	attr := m.attr
+	attr.CurState = attr.State
+	attr.SQPSN, attr.RQPSN = m.req.psn(m.req.high), m.resp.expected
+	attr.SQDraining = m.draining()
+	return attr
+}
+
+// Stats returns the counters.
+func (m *Machine) Stats() Stats { return m.stats }
+
+// Failure says why the machine is in the ERR state, and matches the status that
+// this gave. It is nil in other states.
+func (m *Machine) Failure() error { return m.failure }
+
+// Fail moves the machine to the ERR state, for a reason outside the transport.
+func (m *Machine) Fail(why error) {
+	if m.attr.State != ib.StateErr && m.attr.State != ib.StateReset {
+		m.attr.State, m.failure = ib.StateErr, why
+		m.req.ackDeadline, m.req.rnrDeadline = 0, 0
+		m.Flush()
+	}
+}
+
+// Flush completes all posted work with an error, if the machine is in the ERR state.
+func (m *Machine) Flush() {
+	if m.attr.State == ib.StateErr {
+		m.flushSends()
+		m.flushReceives()
+	}
+}
+
+// HandlePacket takes in a packet for this queue pair.
+func (m *Machine) HandlePacket(now time.Duration, p *Packet) Verdict {
+	verdict := m.dispatch(now, p)
+	if verdict == Accepted {
+		m.stats.PacketsReceived += p.Count
+		m.stats.BytesReceived += p.Length
+	} else {
+		m.stats.Drops[verdict]++
+	}
+	return verdict
+}
+
+func (m *Machine) dispatch(now time.Duration, p *Packet) Verdict {
+	switch shape := p.Opcode.Shape(); {
+	case !m.receives():
+		return WrongState
+	case shape.Kind.IsResponse():
+		return m.handleResponse(now, p, shape)
+	default:
+		return m.handleRequest(p, shape)
+	}
+}
+
+func (m *Machine) receives() bool { return m.attr.State >= ib.StateRTR && m.attr.State != ib.StateErr }
+
+// start begins an outgoing packet.
+func (m *Machine) start(p *Packet, opcode wire.Opcode, psn ib.PSN) {
+	*p = Packet{Header: wire.Header{Opcode: opcode, DestQPN: m.attr.DestQPN, PSN: psn}, Count: 1}
+}
+
+func (m *Machine) countSent(p *Packet) {
+	m.stats.PacketsSent += p.Count
+	m.stats.BytesSent += p.Length
+}
+
+func (m *Machine) mtu() uint64 { return uint64(m.attr.PathMTU.Bytes()) }
+
+// run returns the size of the next Packet of a message that has left bytes to go.
+func (m *Machine) run(left uint64) (count, length uint64) {
+	length = min(left, max(m.config.Burst&^(m.mtu()-1), m.mtu()))
+	return m.packets(length), length
+}
+
+// wellCut reports whether a run's payload fills its packets as this end's path MTU demands.
+func (m *Machine) wellCut(p *Packet, shape wire.Shape) bool {
+	if !shape.Last {
+		return p.Length == p.Count*m.mtu()
+	}
+	return m.packets(p.Length) == p.Count && (p.Length > 0 || shape.First)
+}
+
+// SourceFailed tells the sender of p that its payload could not be read, which
+// the receiver reported as Unreadable.
+func (m *Machine) SourceFailed(p *Packet) {
+	if p.Opcode.Shape().Kind.IsResponse() {
+		m.refuseAnswer(p.PSN, p.Why)
+	} else {
+		m.abandonRequest(p.PSN, p.Why)
+	}
+}

@@ -1,0 +1,159 @@
+package qp
+
+import (
+	"strings"
+	"syscall"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/errs"
+)
+
+// MaxRdAtomic is the most reads and atomics that can be in flight on a queue pair.
+const MaxRdAtomic = 16
+
+type transition struct{ from, to ib.QPState }
+
+type masks struct{ required, optional ib.AttrMask }
+
+const (
+	initAttrs    = ib.AttrPKeyIndex | ib.AttrPort | ib.AttrAccessFlags
+	retryAttrs   = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxRdAtomic
+	responseAttr = ib.AttrMaxDestRdAtomic | ib.AttrMinRNRTimer
+	migration    = ib.AttrAltPath | ib.AttrPathMigState
+	runningAttrs = ib.AttrCurState | ib.AttrAccessFlags | ib.AttrMinRNRTimer | migration
+)
+
+// transitions lists every move but those to RESET and ERR, which take no attributes.
+var transitions = map[transition]masks{
+	{ib.StateReset, ib.StateInit}: {required: initAttrs},
+	{ib.StateInit, ib.StateInit}:  {optional: initAttrs},
+	{ib.StateInit, ib.StateRTR}: {
+		required: ib.AttrAV | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrRQPSN | responseAttr,
+		optional: ib.AttrAltPath | ib.AttrAccessFlags | ib.AttrPKeyIndex,
+	},
+	{ib.StateRTR, ib.StateRTS}: {required: ib.AttrSQPSN | retryAttrs, optional: runningAttrs},
+	{ib.StateRTS, ib.StateRTS}: {optional: runningAttrs},
+	{ib.StateRTS, ib.StateSQD}: {optional: ib.AttrEnSQDAsyncNotify},
+	{ib.StateSQD, ib.StateRTS}: {optional: runningAttrs},
+	{ib.StateSQD, ib.StateSQD}: {optional: initAttrs | ib.AttrAV | retryAttrs | responseAttr | migration},
+}
+
+// Modify changes the attributes that mask names. On an error it changes nothing.
+// checkPort judges what depends on the port, given the attributes as they would be.
+func (m *Machine) Modify(attr ib.QPAttr, mask ib.AttrMask, checkPort func(*ib.QPAttr, ib.AttrMask) error) error {
+	move := transition{m.attr.State, m.attr.State}
+	if mask&ib.AttrState != 0 {
+		move.to = attr.State
+	}
+	next := merge(m.attr, attr, mask)
+	err := checkMask(move, mask)
+	if err == nil {
+		err = m.checkValues(&next, move, mask)
+	}
+	if err == nil && move.to != ib.StateReset {
+		err = checkPort(&next, mask)
+	}
+	if err != nil {
+		return errs.New(err, "%v->%v: %v", move.from, move.to, err)
+	}
+
+	switch move.to {
+	case ib.StateReset:
+		m.reset()
+	case ib.StateErr:
+		m.Fail(errs.New(ib.StatusWRFlushErr, "it was moved to ERR by a call to modify it"))
+	default:
+		m.attr, m.attr.State = next, move.to
+		if mask&ib.AttrRQPSN != 0 {
+			m.resp.expected = next.RQPSN.Add(0)
+		}
+		if mask&ib.AttrSQPSN != 0 {
+			m.req.origin = next.SQPSN.Add(0)
+		}
+		if mask&ib.AttrMaxDestRdAtomic != 0 {
+			m.resp.answers.limit(next.MaxDestRdAtomic)
+		}
+	}
+	return nil
+}
+
+func checkMask(move transition, mask ib.AttrMask) error {
+	rule, found := transitions[move]
+	if !found && move.to != ib.StateReset && (move.to != ib.StateErr || move.from == ib.StateReset) {
+		if mask&ib.AttrState == 0 {
+			return errs.Invalid("mask lacks AttrState, and no attribute can change in %v", move.from)
+		}
+		return errs.Invalid("there is no such transition; the order is RESET, INIT, RTR, RTS, and only RESET follows ERR")
+	}
+	var faults []string
+	if missing := rule.required &^ mask; missing != 0 {
+		faults = append(faults, "lacks "+missing.String())
+	}
+	if extra := mask &^ (rule.required | rule.optional | ib.AttrState); extra != 0 {
+		faults = append(faults, "must not have "+extra.String())
+	}
+	if faults != nil {
+		return errs.Invalid("mask %s", strings.Join(faults, " and "))
+	}
+	if mask&migration != 0 {
+		return errs.New(syscall.EOPNOTSUPP, "alternate paths (%v) are not supported", mask&migration)
+	}
+	return nil
+}
+
+func (m *Machine) checkValues(a *ib.QPAttr, move transition, mask ib.AttrMask) error {
+	const grantable = ib.AccessLocalWrite | ib.AccessRemoteWrite | ib.AccessRemoteRead | ib.AccessRemoteAtomic
+	switch {
+	case mask&ib.AttrCurState != 0 && a.CurState != move.from:
+		return errs.Invalid("CurState is %v, but the queue pair is in %v", a.CurState, move.from)
+	case a.AccessFlags&^grantable != 0:
+		return errs.Invalid("AccessFlags has %v, which a queue pair cannot grant", a.AccessFlags&^grantable)
+	case m.draining() && move.to == ib.StateSQD && mask&^ib.AttrState != 0:
+		return errs.New(syscall.EBUSY, "the send queue is still draining; wait until a query shows SQDraining false")
+	}
+	for _, field := range []struct {
+		bit              ib.AttrMask
+		name             string
+		value, low, high int
+	}{
+		{ib.AttrPathMTU, "PathMTU (a code, such as MTU1024)", int(a.PathMTU), int(ib.MTU256), int(ib.MTU4096)},
+		{ib.AttrDestQPN, "DestQPN", int(a.DestQPN), 0, 1<<24 - 1},
+		{ib.AttrTimeout, "Timeout", int(a.Timeout), 0, 31},
+		{ib.AttrRetryCount, "RetryCount", a.RetryCount, 0, 7},
+		{ib.AttrRNRRetry, "RNRRetry", a.RNRRetry, 0, 7},
+		{ib.AttrMinRNRTimer, "MinRNRTimer", int(a.MinRNRTimer), 0, 31},
+		{ib.AttrMaxRdAtomic, "MaxRdAtomic", a.MaxRdAtomic, 0, MaxRdAtomic},
+		{ib.AttrMaxDestRdAtomic, "MaxDestRdAtomic", a.MaxDestRdAtomic, 0, MaxRdAtomic},
+	} {
+		if mask&field.bit != 0 && (field.value < field.low || field.value > field.high) {
+			return errs.Invalid("%s is %d; it must be %d to %d", field.name, field.value, field.low, field.high)
+		}
+	}
+	return nil
+}
+
+// merge returns a with the fields of b that mask names.
+func merge(a, b ib.QPAttr, mask ib.AttrMask) ib.QPAttr {
+	take(&a.CurState, b.CurState, mask&ib.AttrCurState)
+	take(&a.AccessFlags, b.AccessFlags, mask&ib.AttrAccessFlags)
+	take(&a.PKeyIndex, b.PKeyIndex, mask&ib.AttrPKeyIndex)
+	take(&a.Port, b.Port, mask&ib.AttrPort)
+	take(&a.AV, b.AV, mask&ib.AttrAV)
+	take(&a.PathMTU, b.PathMTU, mask&ib.AttrPathMTU)
+	take(&a.DestQPN, b.DestQPN, mask&ib.AttrDestQPN)
+	take(&a.RQPSN, b.RQPSN, mask&ib.AttrRQPSN)
+	take(&a.SQPSN, b.SQPSN, mask&ib.AttrSQPSN)
+	take(&a.Timeout, b.Timeout, mask&ib.AttrTimeout)
+	take(&a.RetryCount, b.RetryCount, mask&ib.AttrRetryCount)
+	take(&a.RNRRetry, b.RNRRetry, mask&ib.AttrRNRRetry)
+	take(&a.MinRNRTimer, b.MinRNRTimer, mask&ib.AttrMinRNRTimer)
+	take(&a.MaxRdAtomic, b.MaxRdAtomic, mask&ib.AttrMaxRdAtomic)
+	take(&a.MaxDestRdAtomic, b.MaxDestRdAtomic, mask&ib.AttrMaxDestRdAtomic)
+	return a
+}
+
+func take[T any](field *T, value T, named ib.AttrMask) {
+	if named != 0 {
+		*field = value
+	}
+}
