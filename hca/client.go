@@ -1,0 +1,165 @@
+package hca
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"syscall"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/memreg"
+)
+
+// client is one opening of a device, with all its objects.
+type client struct {
+	adapter *adapter
+	device  *device
+	id      uint64
+	pid     int
+	canary  uint64
+	salt    uint32
+	direct  bool
+	byPID   bool
+
+	file, bell, waiters, processMemory sys.FD
+	arena                              *arena
+	doorbell                           *ring.Doorbell
+	registry                           *memreg.Registry
+
+	pds       map[uint32]*protectionDomain
+	regions   map[ctl.Keys]*region
+	channels  map[uint32]*channel
+	cqs       map[uint32]*completionQueue
+	qps       map[ib.QPN]*queuePair
+	slots     []*queuePair // by their place on the doorbell
+	freeSlots []uint32
+	// borrowed are its rings in other clients' completion queues.
+	borrowed map[*completionQueue]int
+
+	closing bool // it takes no more calls and no more packets
+	dead    bool // its process executes nothing any more
+	freed   bool
+}
+
+func (s *session) open(c *call, request ctl.Open) error {
+	a := s.adapter
+	if s.client != nil {
+		return errs.New(syscall.EBUSY, "a device has been opened on this connection already")
+	}
+	d, err := a.device(request.Device)
+	if err != nil {
+		return err
+	}
+	cl := &client{
+		adapter: a, device: d, id: rand.Uint64(), pid: s.peer.PID, canary: request.Canary, salt: rand.Uint32(),
+		direct: request.Direct && !a.noDirect && request.Namespaces == a.namespaces,
+		file:   sys.NoFD, bell: sys.NoFD, waiters: sys.NoFD, processMemory: sys.NoFD,
+		pds: map[uint32]*protectionDomain{}, regions: map[ctl.Keys]*region{}, channels: map[uint32]*channel{},
+		cqs: map[uint32]*completionQueue{}, qps: map[ib.QPN]*queuePair{}, borrowed: map[*completionQueue]int{},
+	}
+	waitersEnd, err := cl.acquire()
+	defer waitersEnd.Close()
+	if err != nil {
+		a.poller.Forget(cl.bell)
+		sys.CloseAll(cl.file, cl.bell, cl.waiters)
+		return errs.New(err, "the daemon is out of resources: %v", err)
+	}
+	process := memreg.ProcessByPID(cl.pid, cl.canary)
+	cl.byPID = process != nil
+	cl.doorbell = cl.arena.Doorbell()
+	cl.registry = memreg.NewRegistry(memreg.Owner{
+		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process,
+	})
+	s.client, a.clients = cl, append(a.clients, cl)
+	a.log.Debug("device opened", "device", d.name, "pid", cl.pid, "direct", cl.direct)
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, cl.waiters}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
+}
+
+// acquire makes the client's descriptors and arena, and returns its end of the waiters' pipe.
+func (cl *client) acquire() (waitersEnd sys.FD, err error) {
+	if waitersEnd, cl.waiters, err = sys.NewPipe(); err != nil {
+		return waitersEnd, err
+	}
+	if cl.bell, err = sys.NewBell(); err != nil {
+		return waitersEnd, err
+	}
+	if err := cl.adapter.poller.WatchBell(cl.bell); err != nil {
+		return waitersEnd, err
+	}
+	if cl.file, err = sys.NewMemoryFile("softhca", ring.ArenaSize); err != nil {
+		return waitersEnd, err
+	}
+	cl.arena, err = mapArena(cl.file)
+	return waitersEnd, err
+}
+
+func (cl *client) close(c *call, _ nothing) error {
+	cl.retire(func() { _ = c.reply() })
+	return nil
+}
+
+// bury releases what a process held when it died.
+func (cl *client) bury() {
+	if cl.freed {
+		return
+	}
+	cl.dead = true
+	for cq, index := range cl.borrowed {
+		cq.recover(index, cl)
+	}
+	if !cl.closing {
+		cl.adapter.log.Debug("client left without closing its device", "pid", cl.pid)
+		cl.retire(func() {})
+	}
+}
+
+// retire takes the client off the fabric at once, and frees it when no poster is at work on it.
+func (cl *client) retire(then func()) {
+	a := cl.adapter
+	cl.closing = true
+	a.clients = slices.DeleteFunc(a.clients, func(other *client) bool { return other == cl })
+	qps := slices.Collect(maps.Values(cl.qps))
+	for _, q := range qps {
+		a.unplug(q)
+	}
+	a.quiesce(cl, "closing a device", qps, func() {
+		for _, q := range qps {
+			q.forget()
+		}
+		for cq := range cl.borrowed {
+			cq.takeBack(cl)
+		}
+		for _, cq := range cl.cqs {
+			cq.dismissProducers()
+		}
+		cl.free()
+		then()
+	})
+}
+
+func (cl *client) free() {
+	if cl.freed {
+		return
+	}
+	cl.freed = true
+	cl.adapter.poller.Forget(cl.bell)
+	sys.CloseAll(cl.bell, cl.waiters, cl.processMemory)
+	for _, ch := range cl.channels {
+		ch.pipe.Close()
+	}
+	unmap := func() {
+		cl.registry.Space().Close()
+		sys.Unmap(cl.arena.Arena)
+		cl.file.Close()
+	}
+	if cl.dead {
+		// These may be the last references to gigabytes, which take long to free.
+		cl.adapter.releasing.Go(unmap)
+	} else {
+		unmap()
+	}
+}

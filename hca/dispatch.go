@@ -1,0 +1,93 @@
+package hca
+
+import (
+	"syscall"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+)
+
+// A handler answers its call, at once or later, or else returns an error.
+type handler[Receiver any] func(Receiver, *call, []byte) error
+
+func decoding[Receiver, Request any](handle func(Receiver, *call, Request) error) handler[Receiver] {
+	return func(receiver Receiver, c *call, body []byte) error {
+		var request Request
+		if _, err := ctl.Decode(body, &request); err != nil {
+			return err
+		}
+		return handle(receiver, c, request)
+	}
+}
+
+type nothing struct{}
+
+var sessionHandlers = map[ctl.Op]handler[*session]{
+	ctl.OpHello:       decoding((*session).hello),
+	ctl.OpQueryDevice: decoding((*session).queryDevice),
+	ctl.OpInspect:     decoding((*session).inspect),
+	ctl.OpOpen:        decoding((*session).open),
+}
+
+var clientHandlers = map[ctl.Op]handler[*client]{
+	ctl.OpClose:          decoding((*client).close),
+	ctl.OpQueryPort:      decoding((*client).queryPort),
+	ctl.OpQueryGID:       decoding((*client).queryGID),
+	ctl.OpQueryPKey:      decoding((*client).queryPKey),
+	ctl.OpAllocPD:        decoding((*client).allocPD),
+	ctl.OpDeallocPD:      decoding((*client).deallocPD),
+	ctl.OpPassMemory:     decoding((*client).passMemory),
+	ctl.OpRegMR:          decoding((*client).regMR),
+	ctl.OpDeregMR:        decoding((*client).deregMR),
+	ctl.OpCreateChannel:  decoding((*client).createChannel),
+	ctl.OpDestroyChannel: decoding((*client).destroyChannel),
+	ctl.OpCreateCQ:       decoding((*client).createCQ),
+	ctl.OpDestroyCQ:      decoding((*client).destroyCQ),
+	ctl.OpOverrunCQ:      decoding((*client).overrunCQ),
+	ctl.OpCreateQP:       decoding((*client).createQP),
+	ctl.OpModifyQP:       decoding((*client).modifyQP),
+	ctl.OpQueryQP:        decoding((*client).queryQP),
+	ctl.OpExplainQP:      decoding((*client).explainQP),
+	ctl.OpDestroyQP:      decoding((*client).destroyQP),
+	ctl.OpRoute:          decoding((*client).route),
+}
+
+func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {
+	if !s.greeted && op != ctl.OpHello {
+		return errs.New(syscall.EPROTO, "the first request must be a hello")
+	}
+	if handle, found := sessionHandlers[op]; found {
+		return handle(s, c, body)
+	}
+	handle, found := clientHandlers[op]
+	switch {
+	case !found:
+		return errs.New(syscall.EOPNOTSUPP, "there is no request %d", op)
+	case s.client == nil || s.client.closing:
+		return errs.New(syscall.EBADF, "no device is open on this connection")
+	}
+	return handle(s.client, c, body)
+}
+
+// lookup finds one of a client's objects.
+func lookup[Key comparable, Object any](objects map[Key]*Object, kind string, key Key) (*Object, error) {
+	if object := objects[key]; object != nil {
+		return object, nil
+	}
+	return nil, errs.Invalid("there is no %s %v on this opening of the device; it may have been closed", kind, key)
+}
+
+// checkCount refuses one more object than a client may have.
+func checkCount(kind string, have, limit int) error {
+	if have >= limit {
+		return errs.New(syscall.ENOMEM, "the limit of %d %s is reached; close some", limit, kind)
+	}
+	return nil
+}
+
+func checkRange(name string, value, low, high int64) error {
+	if value < low || value > high {
+		return errs.Invalid("%s is %d; it must be %d to %d", name, value, low, high)
+	}
+	return nil
+}

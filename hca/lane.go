@@ -1,0 +1,180 @@
+package hca
+
+import (
+	"syscall"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/qp"
+)
+
+// laneOwner says who executes one direction of a connection.
+//
+//	daemon --lend--> lent --revoke--> revoked --the poster leaves--> daemon
+type laneOwner uint8
+
+const (
+	daemon laneOwner = iota
+	lent
+	revoked
+)
+
+// lane is the daemon's side of the direct lane from one queue pair to another.
+// It lasts until either is modified or closed.
+type lane struct {
+	from, to      *queuePair
+	route         uint32
+	owner         laneOwner
+	start, folded ring.Progress
+}
+
+// lend opens q's lane, if nothing is outstanding on it.
+func (a *adapter) lend(q *queuePair) {
+	if !q.client.direct || q.out != nil && q.out.owner != daemon || q.machine.State() != ib.StateRTS {
+		return
+	}
+	to := a.qps[q.dest]
+	if to == nil || !to.client.direct || q.holds+to.holds > 0 || q.remote != to.port || to.remote != q.port ||
+		!qp.InStep(q.machine, to.machine) || q.Send.Has(q.nextSend) {
+		return
+	}
+	if q.out == nil {
+		q.out = &lane{from: q, to: to, route: a.newHandle()}
+		to.in = q.out
+	}
+	l := q.out
+	l.start = ring.Progress{Sent: q.nextSend, Completions: q.sendCompletions, Received: to.nextRecv}
+	l.owner, l.folded = lent, l.start
+	q.OpenGate(l.route, l.start)
+}
+
+// revoke reports whether the daemon may execute on l, which can be nil. If a
+// poster is still at work there, both ends get a turn once it has left.
+func (a *adapter) revoke(l *lane) bool {
+	if l == nil || l.owner != lent {
+		return l == nil || l.owner == daemon
+	}
+	l.close()
+	posters := l.appendPoster(nil)
+	if len(posters) == 0 {
+		l.reclaim()
+		return true
+	}
+	a.await(nil, "taking back a direct lane", posters, func() {
+		l.reclaim()
+		a.schedule(l.from)
+		a.schedule(l.to)
+	})
+	return false
+}
+
+func (l *lane) close() {
+	if l.owner == lent {
+		l.owner = revoked
+		l.from.CloseGate()
+	}
+}
+
+// reclaim takes over from a poster who has left a revoked lane.
+func (l *lane) reclaim() {
+	if l.owner != revoked {
+		return
+	}
+	l.owner = daemon
+	p := l.from.Progress.Load()
+	requests := p.Sent - l.start.Sent
+	if int64(requests) < 0 || p.Completions-l.start.Completions > requests || p.Received-l.start.Received > requests {
+		why := errs.New(ib.StatusFatalErr, "pid %d overwrote the shared state of the connection", l.from.client.pid)
+		l.from.fail(why)
+		l.to.fail(why)
+		return
+	}
+	l.fold(p)
+	l.from.nextSend, l.from.sendCompletions, l.to.nextRecv = p.Sent, p.Completions, p.Received
+}
+
+// fold tells both machines what the poster has done since the last time.
+func (l *lane) fold(p ring.Progress) {
+	requests := p.Sent - l.folded.Sent
+	qp.Bypassed(l.from.machine, l.to.machine, requests, p.Packets-l.folded.Packets, p.Bytes-l.folded.Bytes)
+	l.from.direct += requests
+	l.folded = p
+}
+
+// catchUp brings q's PSNs and counters up to date, and leaves its lanes open.
+func (q *queuePair) catchUp() {
+	for _, l := range q.lanes() {
+		if l != nil && l.owner != daemon {
+			l.fold(l.from.Progress.Load())
+		}
+	}
+}
+
+func (q *queuePair) lanes() [2]*lane { return [2]*lane{q.out, q.in} }
+
+// quiesce ends the lanes of qps, and calls then once no poster is at work on them.
+func (a *adapter) quiesce(owner *client, purpose string, qps []*queuePair, then func()) {
+	var posters []poster
+	for _, q := range qps {
+		q.holds++
+		for _, l := range q.lanes() {
+			if l != nil {
+				l.close()
+				posters = l.appendPoster(posters)
+			}
+		}
+	}
+	a.await(owner, purpose, posters, func() {
+		for _, q := range qps {
+			q.holds--
+			for _, l := range q.lanes() {
+				if l != nil {
+					a.discard(l)
+				}
+			}
+		}
+		then()
+	})
+}
+
+func (a *adapter) discard(l *lane) {
+	l.reclaim()
+	l.from.out, l.to.in = nil, nil
+	delete(l.from.pd.lanes, l)
+	delete(l.to.pd.lanes, l)
+	// Either may have asked for a turn while the lane was revoked.
+	a.schedule(l.from)
+	a.schedule(l.to)
+}
+
+// route hands a poster what it needs to use its lane.
+func (cl *client) route(c *call, request ctl.Handle) error {
+	q, err := cl.qp(ib.QPN(request.Handle))
+	if err != nil {
+		return err
+	}
+	l := q.out
+	if l == nil || l.to.unplugged {
+		return errs.New(syscall.ENOTCONN, "the queue pair has no direct lane")
+	}
+	to, peer := l.to, l.to.client
+	recvCQ, err := to.recvCQ.ringFor(cl)
+	if err != nil {
+		return err
+	}
+	q.pd.lanes[l], to.pd.lanes[l] = struct{}{}, struct{}{}
+	fds := []sys.FD{peer.file, peer.waiters}
+	if ch := to.recvCQ.channel; ch != nil {
+		fds = append(fds, ch.pipe)
+	}
+	here, there := q.machine.Attr(), to.machine.Attr()
+	return c.replyWith(fds, ctl.Route{
+		Number: l.route, Client: peer.id, Canary: peer.canary, PID: uint32(peer.pid), Salt: peer.salt,
+		Layout: to.layout, RecvCQ: recvCQ, RecvQueue: to.ids.Recv, HasChannel: to.recvCQ.channel != nil,
+		PD: to.pd.handle, Access: there.AccessFlags, MaxDestRdAtomic: uint32(there.MaxDestRdAtomic),
+		MaxRdAtomic: uint32(here.MaxRdAtomic), MTU: here.PathMTU,
+	})
+}

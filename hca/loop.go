@@ -1,0 +1,177 @@
+package hca
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/spin"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/qp"
+)
+
+// pollSocketsEvery bounds how long traffic can keep a control call waiting.
+const pollSocketsEvery = 50 * time.Microsecond
+
+// adapter is all of a host's state. One goroutine, the loop, owns it, and never
+// waits for a client.
+type adapter struct {
+	log        *slog.Logger
+	failures   *failureLog
+	noDirect   bool
+	namespaces sys.Namespaces
+	devices    []*device
+
+	poller      *sys.Poller
+	listener    sys.FD
+	acceptAgain timer
+	sessions    map[sys.FD]*session
+	clients     []*client // those whose doorbells count
+	releasing   sync.WaitGroup
+
+	qps        map[ib.QPN]*queuePair
+	lastQPN    ib.QPN
+	lastHandle uint32
+	retired    ctl.Counters // of queue pairs that are gone
+
+	now      time.Duration
+	timers   timers
+	barriers []*barrier
+	ready    []*queuePair // have work, and wait for their turn
+	touched  []*queuePair // changed since the last call to settle
+	staged   []stagedCompletion
+
+	// Storage that the data path reuses.
+	taking    []*queuePair
+	rung      []uint32
+	announced []*completionQueue
+	packet    qp.Packet
+	inbox     []byte
+}
+
+func newAdapter(cfg *Config, listener, stop sys.FD) (*adapter, error) {
+	poller, err := sys.NewPoller()
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(poller.Watch(listener), poller.WatchBell(stop)); err != nil {
+		poller.Close()
+		return nil, err
+	}
+	a := &adapter{
+		log: cfg.Logger, noDirect: cfg.NoDirect, namespaces: sys.OwnNamespaces(), devices: []*device{newDevice(0)},
+		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, qps: map[ib.QPN]*queuePair{},
+		inbox: make([]byte, ctl.MaxMessage),
+	}
+	if a.log == nil {
+		a.log = slog.New(slog.DiscardHandler)
+	}
+	a.failures = newFailureLog(a.log)
+	a.acceptAgain.fire = a.resumeAccepting
+	return a, nil
+}
+
+func (a *adapter) run(stopping *atomic.Bool) {
+	defer a.shutDown()
+	var pace spin.Waiter
+	var polled time.Duration
+	for expecting := false; !stopping.Load(); {
+		a.now = spin.Now()
+		a.timers.expire(a.now)
+		a.passBarriers()
+		a.answerDoorbells()
+		if a.now-polled > pollSocketsEvery {
+			a.serve(a.poller.Wait(0))
+			polled = a.now
+		}
+		switch {
+		case a.takeTurns():
+			expecting, pace = true, spin.Waiter{}
+		case expecting && pace.Again(true):
+		default:
+			expecting = false
+			a.sleep()
+			polled = a.now
+		}
+	}
+}
+
+func (a *adapter) answerDoorbells() {
+	for _, c := range a.clients {
+		if !c.doorbell.Rung() {
+			continue
+		}
+		a.rung = c.doorbell.Collect(a.rung[:0])
+		for _, slot := range a.rung {
+			if int(slot) < len(c.slots) && c.slots[slot] != nil {
+				a.schedule(c.slots[slot])
+			}
+		}
+	}
+}
+
+// sleep waits for a doorbell, a socket or a timer.
+func (a *adapter) sleep() {
+	a.setAsleep(true)
+	timeout := time.Duration(-1)
+	if slices.ContainsFunc(a.clients, func(c *client) bool { return c.doorbell.Rung() }) {
+		timeout = 0
+	} else if wake := earlier(a.timers.next(), a.nextBarrierCheck()); wake != 0 {
+		timeout = max(wake-spin.Now(), 0)
+	}
+	readable := a.poller.Wait(timeout)
+	a.setAsleep(false)
+	a.now = spin.Now()
+	a.serve(readable)
+}
+
+func (a *adapter) setAsleep(asleep bool) {
+	for _, c := range a.clients {
+		c.doorbell.SetAsleep(asleep)
+	}
+}
+
+// serve attends to sockets. A bell needs nothing: it has woken the loop.
+func (a *adapter) serve(readable []sys.FD) {
+	for _, fd := range readable {
+		if s := a.sessions[fd]; s != nil {
+			s.receive()
+			a.settle()
+		} else if fd == a.listener {
+			a.accept()
+		}
+	}
+}
+
+func (a *adapter) shutDown() {
+	// Nothing is reused after this, so there is no need to wait for posters.
+	for _, q := range a.qps {
+		q.CloseGate()
+	}
+	for _, s := range a.sessions {
+		s.hangUp()
+		if s.client != nil {
+			s.client.free()
+		}
+	}
+	for _, b := range a.barriers {
+		if b.owner != nil {
+			b.owner.free()
+		}
+	}
+	a.poller.Close()
+	a.releasing.Wait()
+}
+
+// newHandle returns a number that no other object on this host has had for a long time.
+func (a *adapter) newHandle() uint32 {
+	if a.lastHandle++; a.lastHandle == 0 {
+		a.lastHandle++
+	}
+	return a.lastHandle
+}

@@ -1,0 +1,253 @@
+package hca
+
+import (
+	"cmp"
+	"errors"
+	"syscall"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/qp"
+)
+
+// QP numbers below firstQPN are for management, and lastQPN+1 means multicast.
+const (
+	firstQPN ib.QPN = 0x10
+	lastQPN  ib.QPN = 0xfffffe
+)
+
+type queuePair struct {
+	ring.QP
+	client         *client
+	num            ib.QPN
+	slot           uint32
+	layout         ring.QPLayout
+	room           extent
+	pd             *protectionDomain
+	sendCQ, recvCQ *completionQueue
+	machine        *qp.Machine
+	timer          timer
+
+	queues
+	path
+	published ib.QPState
+
+	out, in *lane
+	holds   int    // operations that keep its lanes from opening
+	direct  uint64 // requests that the direct lane ran
+
+	scheduled, touched bool
+	unplugged          bool // it gets no more turns and no more packets
+	gone               bool // its shared memory must not be read
+}
+
+// path is where a queue pair's packets go, as its attributes last said.
+type path struct {
+	port, remote *port
+	unreachable  error // why remote is nil
+	dest         ib.QPN
+}
+
+func (cl *client) createQP(c *call, request ctl.CreateQP) error {
+	a := cl.adapter
+	pd, pdErr := cl.pd(request.PD)
+	sendCQ, sendErr := cl.cq(request.SendCQ)
+	recvCQ, recvErr := cl.cq(request.RecvCQ)
+	err := cmp.Or(checkType(request.Type), pdErr, sendErr, recvErr,
+		checkRange("MaxSendWR", request.SendDepth, 0, maxQPWR), checkRange("MaxRecvWR", request.RecvDepth, 0, maxQPWR),
+		checkRange("MaxSendSGE", request.SendSGE, 0, maxSGE), checkRange("MaxRecvSGE", request.RecvSGE, 0, maxSGE),
+		checkRange("MaxInlineData", request.Inline, 0, maxInline),
+		checkCount("queue pairs", len(cl.qps), ring.MaxQPs),
+		checkCount("queue pairs on this host", len(a.qps), int(lastQPN-firstQPN)))
+	if err != nil {
+		return err
+	}
+	if sendCQ.overrun || recvCQ.overrun {
+		return errs.Invalid("its completion queue has overrun; make a new one")
+	}
+	q := &queuePair{client: cl, pd: pd, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
+		SendDepth: uint32(request.SendDepth), RecvDepth: uint32(request.RecvDepth),
+		SendSGE: uint32(request.SendSGE), RecvSGE: uint32(request.RecvSGE), Inline: uint32(request.Inline),
+	}}
+	if q.room, err = cl.arena.take(q.layout.Size()); err != nil {
+		return err
+	}
+	q.layout.Offset = q.room.offset
+	q.QP, q.num, q.queues = cl.arena.QP(q.layout), a.newQPN(), a.newQueues()
+	q.machine = qp.New(qp.Config{
+		Num: q.num, Cap: q.layout.Cap(), Queues: q, Memory: cl.registry.Space().Domain(pd.handle), Burst: burst,
+	})
+	q.timer.fire = func() { a.schedule(q) }
+
+	if len(cl.freeSlots) == 0 {
+		cl.freeSlots, cl.slots = append(cl.freeSlots, uint32(len(cl.slots))), append(cl.slots, nil)
+	}
+	last := len(cl.freeSlots) - 1
+	q.slot, cl.freeSlots = cl.freeSlots[last], cl.freeSlots[:last]
+	a.qps[q.num], cl.qps[q.num], cl.slots[q.slot] = q, q, q
+	sendCQ.users[q], recvCQ.users[q] = struct{}{}, struct{}{}
+	pd.qps++
+	return c.reply(ctl.QP{Layout: q.layout, Queues: q.ids, Num: q.num, Slot: q.slot})
+}
+
+func checkType(t ib.QPType) error {
+	switch t {
+	case ib.RC:
+		return nil
+	case ib.UC, ib.UD:
+		return errs.New(syscall.EOPNOTSUPP, "%v queue pairs are not supported", t)
+	}
+	return errs.Invalid("Type is %v; it must be RC", t)
+}
+
+// newQPN counts up, so that packets for a closed queue pair do not reach a new one.
+func (a *adapter) newQPN() ib.QPN {
+	for {
+		if a.lastQPN++; a.lastQPN < firstQPN || a.lastQPN > lastQPN {
+			a.lastQPN = firstQPN
+		}
+		if a.qps[a.lastQPN] == nil {
+			return a.lastQPN
+		}
+	}
+}
+
+func (cl *client) qp(num ib.QPN) (*queuePair, error) {
+	q, err := lookup(cl.qps, "queue pair", num)
+	if err == nil && q.unplugged {
+		return nil, errs.Invalid("queue pair %v is being closed", num)
+	}
+	return q, err
+}
+
+func (cl *client) modifyQP(c *call, request ctl.ModifyQP) error {
+	q, err := cl.qp(request.Num)
+	if err != nil {
+		return err
+	}
+	cl.adapter.quiesce(cl, "modifying a queue pair", []*queuePair{q}, func() {
+		if err := q.modify(request.Attr.Unpack(), request.Mask); err != nil {
+			c.fail(err)
+		} else {
+			_ = c.reply(q.ids)
+		}
+	})
+	return nil
+}
+
+func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
+	a := q.client.adapter
+	if _, err := q.client.qp(q.num); err != nil {
+		return err
+	}
+	defer a.reconsider(q)
+	if err := q.machine.Modify(attr, mask, q.checkPath); err != nil {
+		return err
+	}
+	if attr = q.machine.Attr(); attr.State == ib.StateReset {
+		q.client.arena.zero(q.room)
+		q.queues, q.path = a.newQueues(), path{}
+		return nil
+	}
+	q.port, q.dest = q.client.device.ports[attr.Port-1], attr.DestQPN
+	if mask&ib.AttrAV != 0 {
+		q.remote, q.unreachable = a.findPort(attr.AV)
+	}
+	return nil
+}
+
+// checkPath checks the attributes that depend on the port.
+func (q *queuePair) checkPath(attr *ib.QPAttr, mask ib.AttrMask) error {
+	d := q.client.device
+	p, err := d.port(int64(attr.Port))
+	if err != nil {
+		return err
+	}
+	err = checkRange("PKeyIndex", int64(attr.PKeyIndex), 0, int64(len(p.pkeys)-1))
+	if mask&ib.AttrAV != 0 {
+		err = cmp.Or(err, d.checkAV(attr.AV))
+	}
+	if err == nil && mask&ib.AttrPathMTU != 0 && attr.PathMTU > p.mtu {
+		return errs.Invalid("PathMTU is %v, and the port's MTU only %v", attr.PathMTU, p.mtu)
+	}
+	return err
+}
+
+// reconsider lets a queue pair whose attributes have changed run, and its lanes open.
+func (a *adapter) reconsider(q *queuePair) {
+	a.schedule(q)
+	a.touch(q)
+	if peer := a.qps[q.dest]; peer != nil {
+		a.touch(peer)
+	}
+}
+
+func (cl *client) queryQP(c *call, request ctl.Handle) error {
+	q, err := cl.qp(ib.QPN(request.Handle))
+	if err != nil {
+		return err
+	}
+	q.catchUp()
+	return c.reply(ctl.PackQPAttr(q.machine.Attr()))
+}
+
+func (cl *client) explainQP(c *call, request ctl.Handle) error {
+	q, err := cl.qp(ib.QPN(request.Handle))
+	if err != nil {
+		return err
+	}
+	why := q.machine.Failure()
+	if why == nil {
+		return c.reply(ctl.Explanation{})
+	}
+	status, _ := errors.AsType[ib.Status](why)
+	return c.reply(ctl.Explanation{Status: status}, ctl.Text(why.Error()))
+}
+
+func (cl *client) destroyQP(c *call, request ctl.Handle) error {
+	q, err := cl.qp(ib.QPN(request.Handle))
+	if err != nil {
+		return err
+	}
+	cl.adapter.unplug(q)
+	cl.adapter.quiesce(cl, "closing a queue pair", []*queuePair{q}, func() {
+		q.forget()
+		cl.arena.give(q.room)
+		_ = c.reply()
+	})
+	return nil
+}
+
+// unplug takes a queue pair off the fabric.
+func (a *adapter) unplug(q *queuePair) {
+	if !q.unplugged {
+		q.unplugged = true
+		delete(a.qps, q.num)
+		a.timers.set(&q.timer, 0)
+	}
+}
+
+// forget removes an unplugged queue pair, which has no lanes, from its client.
+func (q *queuePair) forget() {
+	if q.gone {
+		return
+	}
+	cl := q.client
+	q.gone = true
+	cl.adapter.retired.Add(q.counters())
+	delete(cl.qps, q.num)
+	delete(q.sendCQ.users, q)
+	delete(q.recvCQ.users, q)
+	q.pd.qps--
+	cl.slots[q.slot], cl.freeSlots = nil, append(cl.freeSlots, q.slot)
+}
+
+// fail moves a queue pair to ERR for a reason that the transport knows nothing of.
+func (q *queuePair) fail(why error) {
+	if !q.unplugged {
+		q.machine.Fail(why)
+		q.client.adapter.touch(q)
+	}
+}

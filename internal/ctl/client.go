@@ -1,0 +1,254 @@
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/sys"
+)
+
+const (
+	// helloTimeout is far more than a live daemon needs.
+	helloTimeout = 5 * time.Second
+	// MaxOutstanding is how many requests a client may have unanswered. Their
+	// replies fit the socket's buffer, so the daemon never has to wait to send one.
+	MaxOutstanding = 32
+)
+
+// Client is a connection to the daemon. It is safe for concurrent use.
+type Client struct {
+	path string
+	file *os.File
+	conn syscall.RawConn
+
+	slots chan struct{}
+	mu    sync.Mutex
+	next  uint32
+	calls map[uint32]chan reply
+
+	err    atomic.Pointer[error]
+	ctx    context.Context // ends after the last reply has been handed out
+	cancel context.CancelCauseFunc
+}
+
+type reply struct {
+	errno syscall.Errno
+	body  []byte
+	fds   []sys.FD
+}
+
+// Dial connects to the daemon at path, as Socket resolves it, and agrees on the version.
+func Dial(ctx context.Context, path string) (*Client, error) {
+	path = Socket(path)
+	fd, err := connect(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		path: path, file: os.NewFile(uintptr(fd), path),
+		slots: make(chan struct{}, MaxOutstanding), calls: map[uint32]chan reply{},
+	}
+	c.ctx, c.cancel = context.WithCancelCause(context.Background())
+	if c.conn, err = c.file.SyscallConn(); err != nil {
+		return nil, errors.Join(err, c.file.Close())
+	}
+	go c.receive()
+
+	ctx, cancel := context.WithTimeoutCause(ctx, helloTimeout, errs.New(syscall.ETIMEDOUT,
+		"the daemon at %s did not answer within %v; it is stopped, or it is not hcad", path, helloTimeout))
+	defer cancel()
+	if err := c.During(ctx, func() error { return c.Call(OpHello, Hello{Version}) }); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func connect(path string) (sys.FD, error) {
+	fd, err := sys.Dial(path)
+	switch {
+	case errors.Is(err, sys.ErrNotLinux):
+		return sys.NoFD, err
+	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
+		return sys.NoFD, errs.New(err, "no daemon listens at %s; start hcad, run this program with \"hcad exec -- PROGRAM\", or set %s",
+			path, SocketVariable)
+	case err != nil:
+		return sys.NoFD, fmt.Errorf("cannot connect to the daemon at %s: %w", path, err)
+	}
+	// The daemon gets access to all of this process's memory.
+	peer, err := fd.Peer()
+	if err == nil && peer.UID != os.Geteuid() {
+		err = errs.New(syscall.EACCES, "the daemon at %s belongs to user %d, not to you; start your own hcad", path, peer.UID)
+	}
+	if err != nil {
+		fd.Close()
+		return sys.NoFD, err
+	}
+	return fd, nil
+}
+
+// During runs calls, and ends the connection if ctx ends first.
+func (c *Client) During(ctx context.Context, calls func() error) error {
+	stop := context.AfterFunc(ctx, func() { c.end(context.Cause(ctx)) })
+	err := calls()
+	if !stop() {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// Call sends a request, waits for the reply, and fills results from its body.
+func (c *Client) Call(op Op, request any, results ...any) error {
+	fds, err := c.Exchange(op, request, nil, results...)
+	sys.CloseAll(fds...)
+	return err
+}
+
+// Fetch is Call for a reply with exactly count descriptors, which the caller then owns.
+func (c *Client) Fetch(op Op, request any, count int, results ...any) ([]sys.FD, error) {
+	fds, err := c.Exchange(op, request, nil, results...)
+	if err == nil && len(fds) != count {
+		sys.CloseAll(fds...)
+		return nil, ErrDescriptors
+	}
+	return fds, err
+}
+
+// ErrDescriptors means that a reply's descriptors did not all arrive.
+var ErrDescriptors = errs.New(syscall.EMFILE, "this process has too many open files; raise its limit (ulimit -n)")
+
+// Exchange is Call with descriptors in both directions.
+func (c *Client) Exchange(op Op, request any, pass []sys.FD, results ...any) ([]sys.FD, error) {
+	c.slots <- struct{}{}
+	defer func() { <-c.slots }()
+	answer := make(chan reply, 1)
+	c.mu.Lock()
+	c.next++
+	id := c.next
+	c.calls[id] = answer
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		delete(c.calls, id)
+		c.mu.Unlock()
+	}()
+
+	c.send(Encode(Header{id, uint32(op)}, request), pass)
+	var r reply
+	select {
+	case r = <-answer:
+	case <-c.ctx.Done():
+		select {
+		case r = <-answer: // a refusal is followed at once by the end
+		default:
+			return nil, c.Err()
+		}
+	}
+	if err := r.decode(results); err != nil {
+		sys.CloseAll(r.fds...)
+		return nil, err
+	}
+	return r.fds, nil
+}
+
+func (r reply) decode(results []any) (err error) {
+	if r.errno != 0 {
+		return errs.New(r.errno, "%s", r.body)
+	}
+	for _, result := range results {
+		if r.body, err = Decode(r.body, result); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Client) send(message []byte, pass []sys.FD) {
+	var err error
+	_ = c.conn.Write(func(fd uintptr) bool { // fails only once the connection has ended
+		err = sys.FD(fd).Send(message, pass)
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	// If the daemon hung up, receive finds that out after any last reply.
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
+		c.end(c.lost(err))
+	}
+}
+
+// receive hands out replies, and notices when the daemon goes.
+func (c *Client) receive() {
+	defer func() { c.cancel(c.Err()) }()
+	buf := make([]byte, MaxMessage)
+	for {
+		var message []byte
+		var fds []sys.FD
+		var err error
+		closed := c.conn.Read(func(fd uintptr) bool {
+			message, fds, err = sys.FD(fd).Receive(buf)
+			return !errors.Is(err, syscall.EAGAIN)
+		})
+		if closed != nil {
+			err = closed
+		}
+		if err == nil {
+			err = c.deliver(message, fds)
+		}
+		if err != nil {
+			sys.CloseAll(fds...)
+			c.end(c.lost(err))
+			return
+		}
+	}
+}
+
+func (c *Client) deliver(message []byte, fds []sys.FD) error {
+	var h Header
+	body, err := Decode(message, &h)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answer, found := c.calls[h.ID]
+	if !found {
+		return errors.New("it answered a request that was not made")
+	}
+	delete(c.calls, h.ID)
+	answer <- reply{syscall.Errno(h.Code), append([]byte(nil), body...), fds}
+	return nil
+}
+
+func (c *Client) lost(cause error) error {
+	return errs.New(syscall.ENODEV, "the daemon at %s is gone (%v); start it again, and open the device anew", c.path, cause)
+}
+
+// end closes the connection. The first reason stands.
+func (c *Client) end(why error) {
+	if c.err.CompareAndSwap(nil, &why) {
+		_ = c.file.Close()
+	}
+}
+
+// Close ends the connection.
+func (c *Client) Close() {
+	c.end(os.ErrClosed)
+	<-c.ctx.Done()
+}
+
+// Context ends when the connection has, with Err as its cause.
+func (c *Client) Context() context.Context { return c.ctx }
+
+// Err returns why the connection has ended, or nil.
+func (c *Client) Err() error {
+	if err := c.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package ctl
+
+import (
+	"bytes"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
+)
+
+// A number that the user gave travels in 64 bits, so that the daemon sees a bad one as it is.
+
+// Hello is a connection's first request.
+type Hello struct{ Version uint32 }
+
+// Index names a device, from 0, or a port, from 1.
+type Index struct{ Index int64 }
+
+// TableIndex names an entry in one of a port's tables.
+type TableIndex struct{ Port, Index int64 }
+
+// Handle names an object. That of a queue pair is its number.
+type Handle struct{ Handle uint32 }
+
+// Blob gives the length of what a passed file holds.
+type Blob struct{ Length uint64 }
+
+// Device is an ib.DeviceInfo.
+type Device struct {
+	Name                                  [64]byte
+	GUID                                  ib.GUID
+	MaxMRSize                             uint64
+	Ports, MaxPD, MaxMR, MaxCQ, MaxCQE    uint32
+	MaxQP, MaxQPWR, MaxSGE, MaxInlineData uint32
+	MaxQPRdAtomic                         uint32
+	AtomicCap                             ib.AtomicCap
+}
+
+// Info returns d in its public form.
+func (d *Device) Info() ib.DeviceInfo {
+	return ib.DeviceInfo{
+		Name: string(bytes.TrimRight(d.Name[:], "\x00")), GUID: d.GUID, Ports: int(d.Ports), MaxMRSize: d.MaxMRSize,
+		MaxPD: int(d.MaxPD), MaxMR: int(d.MaxMR), MaxCQ: int(d.MaxCQ), MaxCQE: int(d.MaxCQE),
+		MaxQP: int(d.MaxQP), MaxQPWR: int(d.MaxQPWR), MaxSGE: int(d.MaxSGE), MaxInlineData: int(d.MaxInlineData),
+		MaxQPRdAtomic: int(d.MaxQPRdAtomic), AtomicCap: d.AtomicCap,
+	}
+}
+
+// Port is an ib.PortAttr.
+type Port struct {
+	State                     ib.PortState
+	LinkLayer                 ib.LinkLayer
+	MaxMTU, ActiveMTU         ib.MTU
+	LID                       ib.LID
+	MaxMsgSize                uint32
+	GIDTableLen, PKeyTableLen uint32
+}
+
+// Attr returns p in its public form.
+func (p *Port) Attr() ib.PortAttr {
+	return ib.PortAttr{
+		State: p.State, LinkLayer: p.LinkLayer, MaxMTU: p.MaxMTU, ActiveMTU: p.ActiveMTU, LID: p.LID,
+		MaxMsgSize: p.MaxMsgSize, GIDTableLen: int(p.GIDTableLen), PKeyTableLen: int(p.PKeyTableLen),
+	}
+}
+
+// Open ties a connection to a device.
+type Open struct {
+	Device     int64
+	Canary     uint64 // see memreg.Canary
+	Namespaces sys.Namespaces
+	Direct     bool // the client offers to use the direct lane
+}
+
+// Opened answers Open.
+type Opened struct {
+	Salt       uint32 // of the key table
+	Direct     bool   // it may use the direct lane
+	NeedMemory bool   // send OpPassMemory before registering private memory
+}
+
+// RegMR registers a region. Its fields are those of memreg.Region.
+type RegMR struct {
+	Addr, Length, Backing uint64
+	PD                    uint32
+	Access                ib.Access
+	Shared                bool
+}
+
+// Keys name a region.
+type Keys struct {
+	LKey ib.LKey
+	RKey ib.RKey
+}
+
+// CreateCQ asks for a completion queue.
+type CreateCQ struct {
+	Depth   int64
+	Channel uint32 // 0 for none
+}
+
+// CQ is a completion queue, and the ring in it that this client may write.
+type CQ struct {
+	Layout ring.CQLayout
+	Ring   uint64
+}
+
+// CreateQP asks for a queue pair.
+type CreateQP struct {
+	SendDepth, RecvDepth, SendSGE, RecvSGE, Inline int64
+	PD, SendCQ, RecvCQ                             uint32
+	Type                                           ib.QPType
+}
+
+// QueueIDs name a queue pair's work queues in completions. A reset changes them.
+type QueueIDs struct{ Send, Recv ring.QueueID }
+
+// QP is a new queue pair.
+type QP struct {
+	Layout ring.QPLayout
+	Queues QueueIDs
+	Num    ib.QPN
+	Slot   uint32 // on the doorbell
+}
+
+// ModifyQP changes a queue pair's attributes.
+type ModifyQP struct {
+	Attr QPAttr
+	Num  ib.QPN
+	Mask ib.AttrMask
+}
+
+// Explanation says why a queue pair failed, in the Text that follows it. That is empty if it has not.
+type Explanation struct{ Status ib.Status }
+
+// Route is all that a poster needs to execute requests on the direct lane.
+type Route struct {
+	Number uint32 // what the gate holds while this route is open
+
+	// The peer's process.
+	Client uint64 // differs for every opening of a device, on any daemon
+	Canary uint64
+	PID    uint32
+	Salt   uint32
+
+	// The peer's queue pair.
+	Layout          ring.QPLayout
+	RecvCQ          CQ
+	RecvQueue       ring.QueueID
+	HasChannel      bool
+	PD              uint32
+	Access          ib.Access
+	MaxDestRdAtomic uint32
+
+	// The poster's queue pair.
+	MaxRdAtomic uint32
+	MTU         ib.MTU
+}

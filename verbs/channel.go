@@ -1,0 +1,140 @@
+package verbs
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
+)
+
+// eventPipe is where producers announce completions. The runtime's poller waits
+// on it, so a sleeper holds no thread.
+type eventPipe struct {
+	events *os.File
+	signal sys.FD // for this process's own direct lanes
+}
+
+func newEventPipe(r, w sys.FD) *eventPipe {
+	return &eventPipe{os.NewFile(uintptr(r), "completion events"), w}
+}
+
+func (p *eventPipe) close() {
+	_ = p.events.Close()
+	p.signal.Close()
+}
+
+func (d *Device) findCQ(e ring.Event) *CQ {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.cqs[e.Handle()]
+}
+
+// wakeWaiters serves every CQ.Wait of the device, until that is closed.
+func (d *Device) wakeWaiters() {
+	buf := make([]byte, 64*ring.EventSize)
+	for {
+		n, err := d.waiters.events.Read(buf)
+		if err != nil {
+			return
+		}
+		for at := 0; at+ring.EventSize <= n; at += ring.EventSize {
+			if cq := d.findCQ(ring.Event(binary.NativeEndian.Uint64(buf[at:]))); cq != nil {
+				cq.nudge()
+			}
+		}
+	}
+}
+
+// CompChannel is a completion channel (struct ibv_comp_channel), on which one
+// goroutine can wait for many completion queues.
+type CompChannel struct {
+	handle
+	id   ctl.Handle
+	pipe *eventPipe
+	turn chan struct{} // holds a token while a goroutine reads
+	buf  [ring.EventSize]byte
+}
+
+// CreateCompChannel makes a completion channel (ibv_create_comp_channel).
+func (d *Device) CreateCompChannel() (*CompChannel, error) {
+	ch := &CompChannel{handle: handle{device: d}, turn: make(chan struct{}, 1)}
+	err := d.control(func() error {
+		fds, err := d.client.Fetch(ctl.OpCreateChannel, nil, 2, &ch.id)
+		if err != nil {
+			if errors.Is(err, ctl.ErrDescriptors) {
+				_ = d.client.Call(ctl.OpDestroyChannel, ch.id)
+			}
+			return err
+		}
+		ch.pipe = newEventPipe(fds[0], fds[1])
+		d.locked(func() { d.channels[ch] = struct{}{} })
+		return nil
+	})
+	if err != nil {
+		return nil, failed(err, "create completion channel")
+	}
+	return ch, nil
+}
+
+// GetCQEvent waits for an event that [CQ.ReqNotify] asked for, and returns its queue
+// (ibv_get_cq_event). The event needs no acknowledgement, and removes no completion:
+// call ReqNotify again, and then poll until the queue is empty.
+func (ch *CompChannel) GetCQEvent(ctx context.Context) (*CQ, error) {
+	select {
+	case ch.turn <- struct{}{}:
+		defer func() { <-ch.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	daemon := ch.device.client.Context()
+	interrupt := func() { _ = ch.pipe.events.SetReadDeadline(time.Unix(0, 1)) }
+	defer context.AfterFunc(ctx, interrupt)()
+	defer context.AfterFunc(daemon, interrupt)()
+	for {
+		if err := ch.pipe.events.SetReadDeadline(time.Time{}); err != nil {
+			return nil, failed(errChannelClosed, "get event")
+		}
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if daemon.Err() != nil {
+			return nil, failed(context.Cause(daemon), "get event")
+		}
+		if cq := ch.read(); cq != nil {
+			return cq, nil
+		}
+	}
+}
+
+// read returns the queue of the next event, or nil if that is stale or the read was interrupted.
+func (ch *CompChannel) read() (fired *CQ) {
+	if n, _ := ch.pipe.events.Read(ch.buf[:]); n < len(ch.buf) {
+		return nil
+	}
+	event := ring.Event(binary.NativeEndian.Uint64(ch.buf[:]))
+	if cq := ch.device.findCQ(event); cq != nil {
+		cq.withReader(func(r *ring.Reader) {
+			if r.Fresh(event) {
+				fired = cq
+			}
+		})
+	}
+	return fired
+}
+
+// Close releases the channel (ibv_destroy_comp_channel), and wakes its waiters. It
+// fails with EBUSY while a completion queue uses it.
+func (ch *CompChannel) Close() error {
+	d := ch.device
+	return failed(ch.close(func() error { return d.client.Call(ctl.OpDestroyChannel, ch.id) }, func() {
+		d.locked(func() { delete(d.channels, ch) })
+		ch.stop()
+	}), "close completion channel")
+}
+
+func (ch *CompChannel) stop() { ch.pipe.close() }

@@ -1,0 +1,154 @@
+package verbs
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/direct"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/memreg"
+)
+
+// Device is an open adapter (struct ibv_context). Objects of one Device cannot be
+// used with another, even one of the same name.
+type Device struct {
+	client *ctl.Client
+	info   DeviceInfo
+	ports  []Endpoint
+
+	arena      ring.Arena
+	doorbell   *ring.Doorbell
+	bell       sys.FD
+	waiters    *eventPipe
+	background sync.WaitGroup
+	pool       *memreg.Pool
+	space      *memreg.Space
+	hub        *direct.Hub
+	needMemory atomic.Bool
+	// crowded means that the last request went to the daemon, which needs a core to run it.
+	crowded atomic.Bool
+
+	// life is held for reading by control calls, and for writing by Close.
+	life   sync.RWMutex
+	closed bool
+
+	mu       sync.Mutex // guards the maps
+	mrs      map[*MR]struct{}
+	qps      map[*QP]struct{}
+	cqs      map[uint32]*CQ
+	channels map[*CompChannel]struct{}
+}
+
+// Info returns the device's name, limits and capabilities (ibv_query_device).
+func (d *Device) Info() DeviceInfo { return d.info }
+
+// QueryPort describes a port, counting from 1 (ibv_query_port).
+func (d *Device) QueryPort(port int) (PortAttr, error) {
+	var attr ctl.Port
+	err := d.call(ctl.OpQueryPort, ctl.Index{Index: int64(port)}, &attr)
+	return attr.Attr(), failed(err, "query port")
+}
+
+// QueryGID returns an entry of a port's GID table (ibv_query_gid).
+func (d *Device) QueryGID(port, index int) (gid GID, err error) {
+	err = d.call(ctl.OpQueryGID, ctl.TableIndex{Port: int64(port), Index: int64(index)}, &gid)
+	return gid, failed(err, "query GID")
+}
+
+// QueryPKey returns an entry of a port's partition table, in host order (ibv_query_pkey).
+func (d *Device) QueryPKey(port, index int) (pkey PKey, err error) {
+	err = d.call(ctl.OpQueryPKey, ctl.TableIndex{Port: int64(port), Index: int64(index)}, &pkey)
+	return pkey, failed(err, "query P_Key")
+}
+
+// control runs a control operation, during which the device stays open.
+func (d *Device) control(operation func() error) error {
+	d.life.RLock()
+	defer d.life.RUnlock()
+	if d.closed {
+		return errDeviceClosed
+	}
+	return operation()
+}
+
+func (d *Device) call(op ctl.Op, request any, results ...any) error {
+	return d.control(func() error { return d.client.Call(op, request, results...) })
+}
+
+// handle is what the objects of a device have in common.
+type handle struct {
+	device    *Device
+	closing   sync.Mutex
+	destroyed bool
+}
+
+// close runs destroy until it has succeeded once. When the daemon has gone, so have
+// its objects, and only the local part is left to release.
+func (h *handle) close(destroy func() error, release func()) error {
+	d := h.device
+	d.life.RLock()
+	defer d.life.RUnlock()
+	h.closing.Lock()
+	defer h.closing.Unlock()
+	if d.closed || h.destroyed {
+		return nil
+	}
+	if err := destroy(); err != nil && d.client.Err() == nil {
+		return err
+	}
+	h.destroyed = true
+	release()
+	return nil
+}
+
+// locked runs change while it holds the lock on the device's maps.
+func (d *Device) locked(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	change()
+}
+
+func (d *Device) ring(slot uint32) {
+	if d.doorbell.Ring(slot) {
+		d.bell.Signal(1)
+	}
+}
+
+// Close releases the device and all of its objects, and wakes whoever waits on
+// them (ibv_close_device). The memory of regions from AllocMR goes too.
+func (d *Device) Close() error {
+	d.life.Lock()
+	defer d.life.Unlock()
+	if d.closed {
+		return nil
+	}
+	d.closed = true
+	for qp := range d.qps {
+		qp.stop()
+	}
+	for _, cq := range d.cqs {
+		cq.stop()
+	}
+	revoked := d.client.Call(ctl.OpClose, nil) == nil
+	for mr := range d.mrs {
+		mr.unpin(revoked)
+	}
+	for ch := range d.channels {
+		ch.stop()
+	}
+	d.client.Close()
+	d.release()
+	d.mrs, d.qps, d.channels = nil, nil, nil
+	return nil
+}
+
+func (d *Device) release() {
+	d.waiters.close()
+	d.background.Wait()
+	d.bell.Close()
+	d.space.Close()
+	d.pool.Close()
+	sys.Unmap(d.arena)
+}

@@ -1,0 +1,7 @@
+//go:build !race
+
+package verbs
+
+func raceBegin()   {}
+func raceEnd()     {}
+func raceObserve() {}

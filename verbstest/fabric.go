@@ -1,0 +1,162 @@
+// Package verbstest gives a test a private fabric, with no daemon to start and
+// nothing to clean up:
+//
+//	fabric := verbstest.New(t, nil)
+//	a, b := fabric.Pair(nil)
+//
+// What this package makes, it closes when the test ends. What the test makes
+// through package verbs it must close itself, or the test fails for the leak.
+package verbstest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/verbs"
+)
+
+// Fabric is a host of a test's own. Its methods fail the test on any error, so call
+// them from the test's goroutine.
+type Fabric struct {
+	t    testing.TB
+	host *hca.Host
+
+	mu      sync.Mutex
+	objects []interface{ Close() error } // closed last to first
+	devices []*verbs.Device
+}
+
+// New starts a fabric that lasts until the test ends. cfg may be nil.
+func New(t testing.TB, cfg *hca.Config) *Fabric {
+	t.Helper()
+	host, err := hca.Start(cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &Fabric{t: t, host: host}
+	t.Cleanup(f.cleanUp)
+	return f
+}
+
+// Config returns what verbs.Open needs to find the fabric.
+func (f *Fabric) Config() *verbs.Config { return &verbs.Config{Socket: f.host.Socket()} }
+
+// Environ returns this process's environment with HCAD_SOCKET set, for a child that joins the fabric.
+func (f *Fabric) Environ() []string {
+	return append(os.Environ(), ctl.SocketVariable+"="+f.host.Socket())
+}
+
+// Open opens the fabric's first device.
+func (f *Fabric) Open() *verbs.Device {
+	f.t.Helper()
+	d, err := verbs.Open(context.Background(), "", f.Config())
+	f.check(err)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.devices = append(f.devices, d)
+	return d
+}
+
+// Counters count the work of all of a fabric's queue pairs, closed ones included.
+type Counters struct {
+	_ [0]func()
+	// Requests that succeeded, by the lane that executed them.
+	DirectRequests, DaemonRequests uint64
+	// RNRNAKs counts the times that a sender found no receive posted.
+	RNRNAKs uint64
+	// Timeouts counts the times that a sender got no answer.
+	Timeouts uint64
+}
+
+// Counters returns the counts so far.
+func (f *Fabric) Counters() Counters {
+	f.t.Helper()
+	totals := f.report().Totals
+	return Counters{DirectRequests: totals.Direct, DaemonRequests: totals.Daemon, RNRNAKs: totals.RNRNAKs, Timeouts: totals.Timeouts}
+}
+
+func (f *Fabric) report() *ctl.Report {
+	f.t.Helper()
+	report, err := ctl.Inspect(context.Background(), f.host.Socket())
+	f.check(err)
+	return report
+}
+
+func (f *Fabric) check(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+// keep has an object closed when the test ends.
+func (f *Fabric) keep(object interface{ Close() error }, err error) {
+	f.t.Helper()
+	f.check(err)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.objects = append(f.objects, object)
+}
+
+func (f *Fabric) cleanUp() {
+	defer func() {
+		for _, d := range f.devices {
+			f.check(d.Close())
+		}
+		f.check(f.host.Close())
+	}()
+	if f.t.Failed() {
+		f.logFailures()
+	}
+	for i := len(f.objects) - 1; i >= 0; i-- {
+		_ = f.objects[i].Close() // EBUSY means a leak, which is reported next
+	}
+	// A test that stopped early had no chance to close its objects.
+	if leaks := f.leaks(); len(leaks) > 0 && !f.t.Failed() && !f.t.Skipped() {
+		f.t.Errorf("verbstest: the test left open:\n\t%s", strings.Join(leaks, "\n\t"))
+	}
+}
+
+func (f *Fabric) logFailures() {
+	for _, q := range f.report().QPs {
+		if q.Failure != "" {
+			f.t.Logf("verbstest: qp %#x of pid %d: %s", q.Num, q.PID, q.Failure)
+		}
+	}
+}
+
+// leaks lists what this process still has. What its children have goes when they do.
+func (f *Fabric) leaks() (leaks []string) {
+	note := func(pid, count int, format string, args ...any) {
+		if pid == os.Getpid() && count > 0 {
+			leaks = append(leaks, fmt.Sprintf(format, args...))
+		}
+	}
+	report := f.report()
+	for _, q := range report.QPs {
+		note(q.PID, 1, "qp %#x, in %s", q.Num, q.State)
+	}
+	for _, mr := range report.MRs {
+		note(mr.PID, 1, "a region of %d B at %#x", mr.Length, mr.Addr)
+	}
+	for _, cq := range report.CQs {
+		note(cq.PID, 1, "a completion queue of %d entries", cq.Depth)
+	}
+	for _, c := range report.Clients {
+		note(c.PID, c.Channels, "%d completion channels", c.Channels)
+		note(c.PID, c.PDs, "%d protection domains", c.PDs)
+	}
+	for _, d := range f.devices {
+		f.check(d.Close())
+	}
+	for _, c := range f.report().Clients {
+		note(c.PID, 1, "device %s", c.Device)
+	}
+	return leaks
+}

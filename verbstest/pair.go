@@ -1,0 +1,92 @@
+package verbstest
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+const (
+	defaultSize = 64 << 10
+	defaultCQE  = 1024
+	// patience is how long Wait takes to call a completion missing.
+	patience = 30 * time.Second
+)
+
+// PairConfig holds the options of Pair. Nil and zero fields mean the defaults.
+type PairConfig struct {
+	_ [0]func()
+	// Size is that of each end's region. The default is 64 KiB.
+	Size int
+	// Heap registers Go memory with RegMR, in place of using AllocMR.
+	Heap bool
+	// CQE is the depth of each end's completion queue. The default is 1024.
+	CQE     int
+	Cap     verbs.QPCap
+	Connect *verbs.ConnectConfig
+}
+
+// End is one end of a connection, on a Device of its own.
+type End struct {
+	_      [0]func()
+	Device *verbs.Device
+	PD     *verbs.PD
+	CQ     *verbs.CQ // for both sends and receives
+	QP     *verbs.QP
+	MR     *verbs.MR // grants every right
+
+	fabric *Fabric
+}
+
+// Pair returns two ends of a reliable connection, ready to send.
+func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
+	f.t.Helper()
+	a, b = f.End(cfg), f.End(cfg)
+	var connect *verbs.ConnectConfig
+	if cfg != nil {
+		connect = cfg.Connect
+	}
+	f.check(a.QP.Connect(b.QP.Endpoint(), connect))
+	f.check(b.QP.Connect(a.QP.Endpoint(), connect))
+	return a, b
+}
+
+// End returns one end whose queue pair is still in RESET, for the test to connect.
+func (f *Fabric) End(cfg *PairConfig) *End {
+	f.t.Helper()
+	if cfg == nil {
+		cfg = &PairConfig{}
+	}
+	const access = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
+	e := &End{Device: f.Open(), fabric: f}
+	var err error
+	e.PD, err = e.Device.AllocPD()
+	f.keep(e.PD, err)
+	e.CQ, err = e.Device.CreateCQ(verbs.CQInitAttr{CQE: cmp.Or(cfg.CQE, defaultCQE)})
+	f.keep(e.CQ, err)
+	if size := cmp.Or(cfg.Size, defaultSize); cfg.Heap {
+		e.MR, err = e.PD.RegMR(make([]byte, size), verbs.MRAttr{Access: access})
+	} else {
+		e.MR, err = e.PD.AllocMR(size, access)
+	}
+	f.keep(e.MR, err)
+	e.QP, err = e.PD.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: e.CQ, RecvCQ: e.CQ, Cap: cfg.Cap})
+	f.keep(e.QP, err)
+	return e
+}
+
+// Wait returns the end's next completion, whatever its status. It fails the test if
+// none comes within 30 seconds.
+func (e *End) Wait() verbs.WC {
+	t := e.fabric.t
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var wc [1]verbs.WC
+	if _, err := e.CQ.Wait(ctx, wc[:]); err != nil {
+		t.Fatalf("verbstest: no completion for qp %v: %v", e.QP.Num(), err)
+	}
+	return wc[0]
+}
