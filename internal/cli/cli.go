@@ -1,0 +1,85 @@
+// Package cli is what all the commands share: --version, the form of error
+// messages, and exit statuses.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strconv"
+
+	"github.com/spf13/cobra"
+)
+
+// ExitCode is an error that makes Main exit with that status and print nothing.
+type ExitCode int
+
+func (c ExitCode) Error() string { return "exit status " + strconv.Itoa(int(c)) }
+
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// Usage returns an error that blames the command line: Main prints it with a
+// pointer to --help, and exits with status 2.
+func Usage(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// Main runs root on the process's arguments, and exits. It prints an error
+// once, as "name: words". The status is 2 for a usage error, which includes
+// whatever cobra refuses before RunE, and 1 for any other.
+//
+// Signals do not cancel the command's context: a command that has something to
+// clean up asks for them itself.
+func Main(root *cobra.Command) {
+	os.Exit(run(context.Background(), root))
+}
+
+func run(ctx context.Context, root *cobra.Command) int {
+	root.Version = version()
+	root.SilenceErrors = true
+	root.SilenceUsage = true
+	root.CompletionOptions.DisableDefaultCmd = true
+
+	// Cobra's own errors have no type, so they are known by when they come.
+	started := false
+	noteStart(root, &started)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[ExitCode](err); ok {
+		return int(code)
+	}
+	root.PrintErrf("%s: %v\n", root.Name(), err)
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+// noteStart makes the RunE of cmd and of its descendants set *started.
+func noteStart(cmd *cobra.Command, started *bool) {
+	if runE := cmd.RunE; runE != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return runE(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		noteStart(sub, started)
+	}
+}
+
+// version is the module's version as the Go tool recorded it.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
