@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/verbs"
+)
+
+const workerCommand = "worker"
+
+// side is one end of a test, or a set of them.
+type side int
+
+const (
+	initiator side = 1 << iota
+	target
+)
+
+type order struct {
+	Job  job
+	Side side
+}
+
+// outcome is a worker's answer to an order. Only the initiator's has figures.
+type outcome struct {
+	Iters          int
+	Elapsed        time.Duration
+	Direct, Daemon uint64 // requests, by the lane that ran them
+	Failure        string
+}
+
+// line is the workers' way to talk outside verbs.
+type line struct {
+	in  *json.Decoder
+	out *json.Encoder
+}
+
+// swap sends mine, and waits for the other worker's.
+func swap[T any](l line, mine T) (theirs T, err error) {
+	if err := errors.Join(l.out.Encode(mine), l.in.Decode(&theirs)); err != nil {
+		return theirs, fmt.Errorf("the other worker has gone: %w", err)
+	}
+	return theirs, nil
+}
+
+// work carries out orders until they end, even in the middle of one.
+func work(ctx context.Context) error {
+	peer := line{json.NewDecoder(os.NewFile(3, "from peer")), json.NewEncoder(os.NewFile(4, "to peer"))}
+	for orders := json.NewDecoder(os.Stdin); ; {
+		var next order
+		if orders.Decode(&next) != nil {
+			return nil
+		}
+		go func() {
+			o, err := carryOut(ctx, next, peer)
+			if err != nil {
+				o.Failure = err.Error()
+			}
+			_ = json.NewEncoder(os.Stdout).Encode(o) // fails only once nobody is asking
+		}()
+	}
+}
+
+func carryOut(ctx context.Context, o order, peer line) (outcome, error) {
+	device, err := verbs.Open(ctx, "", nil)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer device.Close()
+	l, err := connect(ctx, device, o, peer)
+	if err != nil {
+		return outcome{}, err
+	}
+	if o.Side == target {
+		return outcome{}, follow(l)
+	}
+	result, err := lead(l, o.Job)
+	if err != nil {
+		return result, err
+	}
+	report, err := ctl.Inspect(ctx, "")
+	if err != nil {
+		return result, err
+	}
+	for _, q := range report.QPs {
+		if verbs.QPN(q.Num) == l.qp.Num() {
+			result.Direct, result.Daemon = q.Direct, q.Daemon
+		}
+	}
+	return result, nil
+}
+
+// lead warms up, with rounds that grow until they show the rate, and then times one round.
+func lead(l *link, j job) (o outcome, err error) {
+	n := 2
+	for ; ; n *= 4 {
+		if o.Elapsed, err = l.round(n); err != nil {
+			return o, err
+		}
+		if o.Elapsed >= j.Duration/25 || j.Iters != 0 && n >= j.Iters/16 {
+			break
+		}
+	}
+	if o.Iters = j.Iters; o.Iters == 0 {
+		o.Iters = max(2, int(float64(n)*j.Duration.Seconds()/o.Elapsed.Seconds()))
+	}
+	if o.Elapsed, err = l.round(o.Iters); err != nil {
+		return o, err
+	}
+	_, err = swap(l.peer, 0)
+	return o, err
+}
+
+func follow(l *link) error {
+	for {
+		n, err := swap(l.peer, 0)
+		if err != nil || n == 0 {
+			return err
+		}
+		if _, err := l.run(l.test.target, n); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *link) round(n int) (time.Duration, error) {
+	if _, err := swap(l.peer, n); err != nil {
+		return 0, err
+	}
+	return l.run(l.test.initiator, n)
+}
+
+// run times n iterations, and then checks every byte that should have arrived.
+func (l *link) run(iterate role, n int) (elapsed time.Duration, err error) {
+	l.wipeInbox()
+	if _, err := swap(l.peer, "ready"); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	if iterate != nil {
+		if err := iterate(l, n); err != nil {
+			return 0, err
+		}
+	}
+	elapsed = time.Since(start)
+	if _, err := swap(l.peer, "done"); err != nil {
+		return 0, err
+	}
+	l.done += uint64(n)
+	if l.test.filled&l.side != 0 {
+		err = l.checkInbox(n)
+	}
+	return elapsed, err
+}
