@@ -1,0 +1,61 @@
+// Hcad is the daemon that emulates InfiniBand adapters. It needs no root and no
+// configuration.
+//
+//	hcad                          serve until SIGINT or SIGTERM
+//	hcad exec -- CMD [ARG...]     run a command on a private daemon
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/ctl"
+)
+
+func main() {
+	// A log that nobody reads any more must not take the adapter from its clients.
+	// Unlike signal.Ignore, this is not inherited by the command of "hcad exec".
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	opts := options{socket: ctl.Socket(""), level: logLevel{slog.LevelInfo}}
+	root := &cobra.Command{
+		Use:   "hcad",
+		Short: "Emulate InfiniBand adapters",
+		Long: `hcad emulates InfiniBand adapters for the programs of one user. It needs no
+root and no configuration: there is one device, hca0, with one active port.
+
+It logs to standard error, and runs until SIGINT or SIGTERM. Programs find it
+at $HCAD_SOCKET, or else at this user's default socket.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), &opts) },
+	}
+	opts.define(root, "listen at this `path`")
+	root.AddCommand(execCommand())
+	cli.Main(root)
+}
+
+func serve(ctx context.Context, opts *options) error {
+	// From before the socket exists, so that no signal can leave it behind.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	cfg := opts.config()
+	cfg.Socket = ctl.Socket(cfg.Socket)
+	host, err := hca.Start(cfg)
+	if err != nil {
+		return err
+	}
+	cfg.Logger.Info("ready", "socket", host.Socket())
+
+	<-ctx.Done()
+	stop() // a second signal ends the process at once
+	cfg.Logger.Info("stopping", "why", context.Cause(ctx))
+	return host.Close()
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// passedOn are the signals that "hcad exec" hands to its command.
+var passedOn = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
+
+// sentByTerminal reports whether the child has had s already. A terminal sends
+// Ctrl-C and Ctrl-\ to its whole foreground group, and many programs take a second
+// one as an order to quit without cleaning up. Go does not tell who sent a signal,
+// so in the foreground these two are taken to come from the keyboard.
+func sentByTerminal(s os.Signal, child int) bool {
+	if s != unix.SIGINT && s != unix.SIGQUIT {
+		return false
+	}
+	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(tty) }()
+	foreground, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP)
+	if err != nil {
+		return false
+	}
+	group, err := unix.Getpgid(child)
+	return err == nil && group == int(foreground) && group == unix.Getpgrp()
+}
