@@ -1,0 +1,35 @@
+//go:build linux
+
+package hca_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/verbs"
+)
+
+// A program that brings its own adapter needs no daemon. Its children attach too,
+// if they have HCAD_SOCKET set to host.Socket().
+func ExampleStart() {
+	host, err := hca.Start(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = host.Close() }()
+
+	dev, err := verbs.Open(context.Background(), "", &verbs.Config{Socket: host.Socket()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = dev.Close() }()
+
+	port, err := dev.QueryPort(1)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(dev.Info().Name, port.State, port.LinkLayer)
+	// Output: hca0 ACTIVE InfiniBand
+}
