@@ -103,15 +103,15 @@ func ExampleQP_PostSend_fetchAdd() {
 	// Output: was 40 and is 42
 }
 
-// A completion gives only a status. Explain names the cause: here, that the region
-// lacks AccessRemoteWrite.
+// A completion gives only a status. Explain names the cause: here, that the data
+// runs one byte past the end of its region.
 func ExampleQP_Explain() {
 	pd, cq, qp, done := selfConnected()
 	defer done()
 
-	mr, err := pd.AllocMR(64, verbs.AccessRemoteRead)
+	mr, err := pd.AllocMR(64, 0)
 	exitOn(err)
-	_, err = qp.PostSend(verbs.SendWR{Opcode: verbs.OpRDMAWrite, Inline: []byte("hello"), Remote: mr.Remote().At(0)})
+	_, err = qp.PostSend(verbs.SendWR{Opcode: verbs.OpSend, SGList: []verbs.SGE{mr.SGE(0, 65)}})
 	exitOn(err)
 
 	var wc [1]verbs.WC
@@ -119,7 +119,7 @@ func ExampleQP_Explain() {
 	exitOn(err)
 	fmt.Println(wc[0].Err())
 	log.Print(qp.Explain()) // with keys and addresses, which differ from run to run
-	// Output: remote access error (REM_ACCESS_ERR)
+	// Output: local protection error (LOC_PROT_ERR)
 }
 
 // selfConnected sets up what the package's example does.
