@@ -172,7 +172,8 @@ func (m *Machine) advance(p *Packet, shape wire.Shape) {
 	if shape.Last {
 		r.open = wire.Reserved
 		r.msn++
-		if r.holding {
+		// A receive may also be held for an earlier message that could not be read.
+		if rules.UsesReceive(shape.Kind, shape.Imm) {
 			r.holding = false
 			m.config.Queues.CompleteRecv(rules.Received(&r.receive, rules.Arrival{
 				Kind: shape.Kind, Length: r.placed, HasImm: shape.Imm, Imm: p.Imm, Solicited: p.Solicited,
