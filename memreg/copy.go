@@ -37,10 +37,14 @@ func (s Span) cut(offset, n uint64) Span {
 
 // tailWidth returns the size of the aligned word that s ends with, or 1.
 func (s *Span) tailWidth() uint64 {
-	switch end := uint64(uintptr(unsafe.Pointer(s.base))) + s.addr + s.length; {
-	case end%8 == 0 && s.length >= 8:
+	return tailWidth(uint64(uintptr(unsafe.Pointer(s.base)))+s.addr, s.length)
+}
+
+func tailWidth(addr, length uint64) uint64 {
+	switch end := addr + length; {
+	case end%8 == 0 && length >= 8:
 		return 8
-	case end%4 == 0 && s.length >= 4:
+	case end%4 == 0 && length >= 4:
 		return 4
 	}
 	return 1
@@ -111,19 +115,27 @@ func gatherTail(dst Span, src []Span, skip uint64) error {
 }
 
 func copySpan(dst, src *Span) error {
-	if dst.length == 0 {
-		return nil
+	switch {
+	case dst.length == 0:
+	case dst.Mapped() && src.Mapped():
+		CopyBytes(dst.bytes(), src.bytes())
+	default:
+		return copyThroughKernel(dst, src, dst.length-dst.tailWidth())
 	}
-	body := dst.length - dst.tailWidth()
-	if !dst.Mapped() || !src.Mapped() {
-		return copyThroughKernel(dst, src, body)
+	return nil
+}
+
+// CopyBytes is Copy for two slices of one length, which is not 0.
+func CopyBytes(to, from []byte) {
+	if len(to) == 8 && addressOf(to)%8 == 0 {
+		sys.Release64((*uint64)(unsafe.Pointer(&to[0])), binary.NativeEndian.Uint64(from))
+		return
 	}
-	to, from := dst.bytes(), src.bytes()
+	body := uint64(len(to)) - tailWidth(addressOf(to), uint64(len(to)))
 	for done := uint64(0); done < body; done += maxStep {
 		copy(to[done:min(done+maxStep, body)], from[done:])
 	}
 	storeTail(to[body:], from[body:])
-	return nil
 }
 
 func storeTail(to, from []byte) {

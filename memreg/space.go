@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/sys"
@@ -115,7 +116,7 @@ var errOutOfReach = errors.New("private memory that this process cannot reach")
 // resolve checks a, and sets span to the n bytes that start skip bytes into it.
 func (s *Space) resolve(span *Span, a *access, skip, n uint64) (err error) {
 	e := s.find(a.key, a.role)
-	if v := e.judge(a); v != allowed {
+	if v := e.judge(a.pd, a.need, a.addr, a.length); v != allowed {
 		return s.explain(*a, e, v)
 	}
 	offset, row := a.addr-e.Addr+skip, s.row(a.key)
@@ -125,14 +126,14 @@ func (s *Space) resolve(span *Span, a *access, skip, n uint64) (err error) {
 			if s.process == nil {
 				return errOutOfReach
 			}
-			*span = Span{process: s.process, addr: e.Backing + offset, length: n}
+			span.process, span.addr, span.length = s.process, e.Backing+offset, n
 			return nil
 		}
 		if v, err = s.mapRegion(row, e); err != nil {
 			return err
 		}
 	}
-	*span = Bytes(v.bytes[offset : offset+n])
+	span.base, span.length = unsafe.SliceData(v.bytes[offset:offset+n]), n
 	return nil
 }
 
@@ -144,6 +145,26 @@ type Domain struct {
 
 // Domain returns the regions of protection domain pd.
 func (s *Space) Domain(pd uint32) Domain { return Domain{s, pd} }
+
+// LocalBytes is the short form of Local, for one entry that is mapped here already.
+// It returns nil for anything else, allowed or not.
+func (d Domain) LocalBytes(sge *ib.SGE, need ib.Access) []byte {
+	return d.bytes(uint32(sge.LKey), localKey, need, sge.Addr, uint64(sge.Length))
+}
+
+// RemoteBytes is the same for Remote.
+func (d Domain) RemoteBytes(addr *ib.RemoteAddr, length uint64, need ib.Access) []byte {
+	return d.bytes(uint32(addr.RKey), remoteKey, need, addr.Addr, length)
+}
+
+func (d Domain) bytes(key uint32, r role, need ib.Access, addr, length uint64) []byte {
+	if e := d.space.find(key, r); e.judge(d.pd, need, addr, length) == allowed {
+		if v := d.space.view(d.space.row(key), e); v != nil {
+			return v.bytes[addr-e.Addr:][:length]
+		}
+	}
+	return nil
+}
 
 // Local appends to spans the n bytes that start offset bytes into list, which
 // must be long enough. Each entry that they touch is checked as a whole.

@@ -74,7 +74,7 @@ func (t *table) find(key uint32, r role) *entry {
 		return nil
 	}
 	e := &t.entries[row]
-	if keys := atomic.LoadUint64(&e.keys); keys == 0 || uint32(keys>>r) != key {
+	if keys := atomic.LoadUint64(&e.keys); keys == 0 || uint32(keys>>(r&localKey)) != key {
 		return nil
 	}
 	return e
@@ -99,15 +99,15 @@ const (
 	outOfRange
 )
 
-func (e *entry) judge(a *access) violation {
+func (e *entry) judge(pd uint32, need ib.Access, addr, length uint64) violation {
 	switch {
 	case e == nil:
 		return unknownKey
-	case e.PD != a.pd:
+	case e.PD != pd:
 		return wrongPD
-	case e.Access&a.need != a.need:
+	case e.Access&need != need:
 		return missingRight
-	case a.addr < e.Addr || a.length > e.Length || a.addr-e.Addr > e.Length-a.length:
+	case addr < e.Addr || length > e.Length || addr-e.Addr > e.Length-length:
 		return outOfRange
 	}
 	return allowed

@@ -56,6 +56,7 @@ func (qp *QP) postSend(wrs []SendWR) (n int, err error) {
 	q, queued := &qp.send, false
 	for ; n < len(wrs); n++ {
 		wr := &wrs[n]
+		qp.lane.Anticipate(wr.Opcode, wr.Remote.Addr)
 		if err = qp.checkSend(wr); err != nil {
 			break
 		}

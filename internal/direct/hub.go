@@ -37,13 +37,6 @@ type Producer struct {
 	channel sys.FD // to close with the last user
 }
 
-func (p *Producer) complete(c *ring.Completion, count *uint64) {
-	p.mu.Lock()
-	p.Push(c, count)
-	p.mu.Unlock()
-	p.Announce(c.Solicited)
-}
-
 // OwnProducer returns the Producer for a new completion queue of this client's. The pipes stay the caller's.
 func (h *Hub) OwnProducer(arena ring.Arena, cq ctl.CQ, pipes [ring.Listeners]sys.FD) *Producer {
 	h.mu.Lock()
@@ -67,15 +60,6 @@ func (h *Hub) Drop(p *Producer) {
 	}
 }
 
-// route is a lane's way to its peer. It is good while the gate holds its Number.
-type route struct {
-	ctl.Route
-	peer     *peer
-	memory   memreg.Domain
-	receives ring.RecvQueue
-	recvCQ   *Producer
-}
-
 // attach asks the daemon for a queue pair's current route, and replaces r with it.
 func (h *Hub) attach(r *route, num ib.QPN) error {
 	var next route
@@ -95,6 +79,7 @@ func (h *Hub) attach(r *route, num ib.QPN) error {
 		channel.Close()
 		return err
 	}
+	next.plan()
 	next.memory = next.peer.space.Domain(next.PD)
 	next.receives = next.peer.arena.QP(next.Layout).Recv
 	next.recvCQ = h.peerProducer(next.peer, next.RecvCQ, channel)

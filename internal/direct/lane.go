@@ -8,6 +8,7 @@ package direct
 import (
 	"encoding/binary"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ring"
@@ -17,8 +18,12 @@ import (
 	"github.com/softhca/softhca/memreg"
 )
 
-// maxMessage bounds how long a post call takes, and so how long a revocation waits.
-const maxMessage = 4 << 20
+const (
+	// maxMessage bounds how long a post call takes, and so how long a revocation waits.
+	maxMessage = 4 << 20
+	// lookAhead is how many messages early their cache lines are fetched.
+	lookAhead = 4
+)
 
 // Lane executes one queue pair's requests. The caller serialises all calls.
 type Lane struct {
@@ -31,6 +36,9 @@ type Lane struct {
 	sendQueue ring.QueueID
 	route     route
 	refused   uint32 // a route that could not be set up
+
+	shift        uintptr // from the last remote address to its mapping here
+	buffer, step uintptr // the last receive buffer, and how far it was from the one before
 
 	// Storage that the data path reuses.
 	local, remote []memreg.Span
@@ -45,19 +53,63 @@ func (l *Lane) Reset(sendQueue ring.QueueID) {
 	l.sendQueue = sendQueue
 }
 
+// Anticipate starts to fetch the cache lines that a request will probably store to.
+// The peer polls on them, and taking them from its core lasts longer than all the checks.
+func (l *Lane) Anticipate(opcode ib.Opcode, remoteAddr uint64) {
+	switch p := &l.route.plans[opcode%opcodes]; {
+	case p.receives:
+		sys.Prefetch(0, l.route.recvCQ.Address(0), l.buffer+l.step)
+	case p.Kind == wire.Write:
+		sys.Prefetch(0, 0, uintptr(remoteAddr)+l.shift)
+	}
+}
+
 // Execute performs r and reports true, or changes nothing and reports false.
 func (l *Lane) Execute(r *ring.Request) bool {
-	sent := &l.shared.Progress.Sent
-	gate := l.shared.Gate()
-	if gate == 0 || atomic.LoadUint64(sent) != r.Position {
+	shared, to := l.shared, &l.route
+	progress := &shared.Progress
+	gate := shared.Gate()
+	if gate == 0 || atomic.LoadUint64(&progress.Sent) != r.Position {
 		return false // earlier requests are still with the daemon
 	}
-	if gate != l.route.Number && !l.findRoute(gate) {
+	if gate != to.Number && !l.findRoute(gate) {
 		return false
 	}
-	l.shared.Enter()
-	done := l.shared.Gate() == l.route.Number && atomic.LoadUint64(sent) == r.Position && l.perform(r)
-	l.shared.Leave()
+	p := &to.plans[r.Opcode%opcodes]
+	signaled := r.Flags&ib.SendSignaled != 0
+
+	shared.Enter()
+	if shared.Gate() != to.Number || atomic.LoadUint64(&progress.Sent) != r.Position || signaled && !l.sendCQ.HasRoom() {
+		shared.Leave()
+		return false
+	}
+	if p.receives {
+		// Locking between the data and its completion would make their cache misses take turns.
+		to.recvCQ.mu.Lock()
+	}
+	length, done := uint64(0), !p.receives || to.receives.Get(progress.Received, &l.receive) && to.recvCQ.HasRoom()
+	if done {
+		if length = l.moveSimple(r, p); length == 0 {
+			length, done = l.moveAny(r, p.Kind)
+		}
+	}
+	if done {
+		sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, to.MTU))
+		sys.Release64(&progress.Bytes, progress.Bytes+length)
+		sys.Release64(&progress.Sent, r.Position+1)
+	}
+	if p.receives {
+		l.finishReceive(r, p, length, done)
+	}
+	if done && signaled {
+		c := ring.Completion{Queue: l.sendQueue}
+		rules.FillSent(&c, r, length)
+		l.sendCQ.mu.Lock()
+		l.sendCQ.Push(&c, &progress.Completions)
+		l.sendCQ.mu.Unlock()
+		l.sendCQ.Announce(false)
+	}
+	shared.Leave()
 	return done
 }
 
@@ -72,34 +124,55 @@ func (l *Lane) findRoute(gate uint32) bool {
 	return true
 }
 
-func (l *Lane) perform(r *ring.Request) bool {
-	to, progress, op := &l.route, &l.shared.Progress, rules.Of(r.Opcode)
-	signaled, receives := r.Flags&ib.SendSignaled != 0, rules.UsesReceive(op.Kind, op.Imm)
-	length, err := rules.Measure(r, int(to.MaxRdAtomic))
-	if err != nil || length > maxMessage ||
-		rules.Admit(op.Kind, r.Remote.Addr, to.Access, int(to.MaxDestRdAtomic)) != nil ||
-		signaled && !l.sendCQ.HasRoom() ||
-		receives && (!to.receives.Get(progress.Received, &l.receive) || !to.recvCQ.HasRoom()) ||
-		!l.resolve(r, op.Kind, length) || !l.move(r, op.Kind) {
-		return false
+// finishReceive completes the peer's receive if the message was placed, and unlocks its queue.
+func (l *Lane) finishReceive(r *ring.Request, p *plan, length uint64, placed bool) {
+	to, received := &l.route, &l.shared.Progress.Received
+	if !placed {
+		to.recvCQ.mu.Unlock()
+		return
 	}
+	c := ring.Completion{Queue: to.RecvQueue}
+	rules.FillReceived(&c, &l.receive, p.Kind, length, p.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
+	to.recvCQ.Push(&c, received)
+	// The receiver's core holds the lines that coming messages need. Buffers are
+	// usually posted at even steps, and a wrong guess costs little.
+	sys.Prefetch(to.receives.Address(*received+2*lookAhead), to.recvCQ.Address(lookAhead), l.buffer+lookAhead*l.step)
+	to.recvCQ.mu.Unlock()
+	to.recvCQ.Announce(c.Solicited)
+}
 
-	sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, to.MTU))
-	sys.Release64(&progress.Bytes, progress.Bytes+length)
-	sys.Release64(&progress.Sent, r.Position+1)
-	if receives {
-		c := rules.Received(&l.receive, rules.Arrival{
-			Kind: op.Kind, Length: length, HasImm: op.Imm, Imm: r.Imm, Solicited: r.Flags&ib.SendSolicited != 0,
-		})
-		c.Queue = to.RecvQueue
-		to.recvCQ.complete(&c, &progress.Received)
+// moveSimple does the usual case, one mapped piece at each end, and returns its
+// length. It returns 0 for any other case.
+func (l *Lane) moveSimple(r *ring.Request, p *plan) uint64 {
+	here := r.Inline
+	if len(r.SGList) == 1 {
+		here = l.memory.LocalBytes(&r.SGList[0], p.localRight)
 	}
-	if signaled {
-		c := rules.Sent(r, length)
-		c.Queue = l.sendQueue
-		l.sendCQ.complete(&c, &progress.Completions)
+	if !p.simple || len(here) == 0 || len(here) > maxMessage {
+		return 0
 	}
-	return true
+	var there []byte
+	if p.Kind != wire.Send {
+		there = l.route.memory.RemoteBytes(&r.Remote, uint64(len(here)), p.remoteRight)
+		l.shift = uintptr(unsafe.Pointer(unsafe.SliceData(there))) - uintptr(r.Remote.Addr)
+	} else if list := l.receive.SGList; len(list) > 0 {
+		there = l.route.memory.LocalBytes(&list[0], ib.AccessLocalWrite)
+		buffer := uintptr(unsafe.Pointer(unsafe.SliceData(there)))
+		l.buffer, l.step = buffer, buffer-l.buffer
+	}
+	if len(there) < len(here) {
+		return 0
+	}
+	if there = there[:len(here)]; p.Kind == wire.ReadRequest {
+		here, there = there, here
+	}
+	memreg.CopyBytes(there, here)
+	return uint64(len(here))
+}
+
+func (l *Lane) moveAny(r *ring.Request, kind wire.Kind) (length uint64, done bool) {
+	length, err := l.route.check(r)
+	return length, err == nil && length <= maxMessage && l.resolve(r, kind, length) && l.move(r, kind)
 }
 
 // resolve checks the memory at both ends.

@@ -2,6 +2,7 @@ package ring
 
 import (
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/softhca/softhca/internal/sys"
 )
@@ -48,13 +49,21 @@ func (w *Writer) Push(c *Completion, count *uint64) bool {
 	}
 	next, sequence := w.next+1, *count
 	slot := w.ring.slot(w.next)
-	slot.sequence, slot.Completion = sequence, *c
+	// Field by field: a wide load of c's fresh, narrow stores would wait for all earlier stores.
+	slot.sequence, slot.WRID, slot.Position, slot.Queue = sequence, c.WRID, c.Position, c.Queue
+	slot.ByteLen, slot.Imm, slot.Flags = c.ByteLen, c.Imm, c.Flags
+	slot.Status, slot.Opcode, slot.Solicited = c.Status, c.Opcode, c.Solicited
 	// Directory.Recover depends on this order.
 	sys.Release64(&slot.stamp, next)
 	sys.Release64(count, sequence+1)
 	sys.Release64(&w.ring.tail, next)
 	sys.Release64(&w.next, next)
 	return true
+}
+
+// Address returns where a completion that is ahead places on will lie, for a prefetch.
+func (w *Writer) Address(ahead uint64) uintptr {
+	return uintptr(unsafe.Pointer(w.ring.slot(w.next + ahead)))
 }
 
 // Overrun marks the queue as unusable, and wakes its listeners.

@@ -161,3 +161,6 @@ func (q *RecvQueue) Get(position uint64, r *Receive) bool {
 	copySGEs(r.SGList, after[ib.SGE](slot, len(r.SGList)))
 	return true
 }
+
+// Address returns where the receive at position lies, for a prefetch.
+func (q *RecvQueue) Address(position uint64) uintptr { return uintptr(q.at(position)) }

@@ -155,3 +155,24 @@ func Received(r *ring.Receive, a Arrival) ring.Completion {
 	}
 	return c
 }
+
+// Sent fills in the zeroed completion of a request that succeeded. Like mlx5, it
+// gives no length for a send or a write.
+func FillSent(c *ring.Completion, r *ring.Request, length uint64) {
+	op := ops[r.Opcode]
+	c.WRID, c.Position, c.Opcode = r.WRID, r.Position, op.WC
+	if Fetches(op.Kind) {
+		c.ByteLen = uint32(length)
+	}
+}
+
+// Received does the same for a receive, which a message of this kind consumed.
+func FillReceived(c *ring.Completion, r *ring.Receive, k wire.Kind, length uint64, hasImm bool, imm uint32, solicited bool) {
+	c.WRID, c.Position, c.Opcode, c.ByteLen, c.Solicited = r.WRID, r.Position, ib.WCRecv, uint32(length), solicited
+	if k == wire.Write {
+		c.Opcode = ib.WCRecvRDMAWithImm
+	}
+	if hasImm {
+		c.Flags, c.Imm = ib.WCWithImm, imm
+	}
+}
