@@ -5,6 +5,7 @@ package process
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"runtime"
 
@@ -119,11 +120,11 @@ func (s *stream) take(wc verbs.WC) error {
 	first, second := s.buffers.Load64(bufferOf(number)), s.buffers.Load64(bufferOf(number)+8)
 	switch {
 	case wc.WRID != number:
-		return fmt.Errorf("receive %d completed (%v); want %d", wc.WRID, wc.Status, number)
+		return fmt.Errorf("receive %d completed (%w); want %d", wc.WRID, wc.Status, number)
 	case wc.Status == verbs.StatusWRFlushErr:
 		s.flushed++
 	case wc.Err() != nil || s.flushed > 0:
-		return fmt.Errorf("receive %d: %v after %d were flushed: %v", number, wc.Status, s.flushed, s.qp.Explain())
+		return fmt.Errorf("receive %d, after %d were flushed: %w", number, s.flushed, errors.Join(wc.Status, s.qp.Explain()))
 	case wc.ByteLen != messageSize || first != number || second != ^number:
 		return fmt.Errorf("receive %d holds %d B: %#x, %#x", number, wc.ByteLen, first, second)
 	default:
