@@ -162,8 +162,9 @@ func (r reply) decode(results []any) (err error) {
 	if r.errno != 0 {
 		return errs.New(r.errno, "%s", r.body)
 	}
+	rest := r.body
 	for _, result := range results {
-		if r.body, err = Decode(r.body, result); err != nil {
+		if rest, err = Decode(rest, result); err != nil {
 			return err
 		}
 	}
