@@ -16,19 +16,19 @@ import (
 func ExampleStart() {
 	host, err := hca.Start(nil)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer func() { _ = host.Close() }()
 
 	dev, err := verbs.Open(context.Background(), "", &verbs.Config{Socket: host.Socket()})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer func() { _ = dev.Close() }()
 
 	port, err := dev.QueryPort(1)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(dev.Info().Name, port.State, port.LinkLayer)
 	// Output: hca0 ACTIVE InfiniBand

@@ -18,23 +18,23 @@ import (
 func Example() {
 	// With hcad running, leave the host out and give Open a nil Config.
 	host, err := hca.Start(nil)
-	exitOn(err)
-	defer func() { exitOn(host.Close()) }()
+	panicOn(err)
+	defer func() { panicOn(host.Close()) }()
 
 	ctx := context.Background()
 	dev, err := verbs.Open(ctx, "", &verbs.Config{Socket: host.Socket()})
-	exitOn(err)
-	defer func() { exitOn(dev.Close()) }() // and with it all that follows
+	panicOn(err)
+	defer func() { panicOn(dev.Close()) }() // and with it all that follows
 
 	pd, err := dev.AllocPD()
-	exitOn(err)
+	panicOn(err)
 	cq, err := dev.CreateCQ(verbs.CQInitAttr{CQE: 16})
-	exitOn(err)
+	panicOn(err)
 	mr, err := pd.AllocMR(4096, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
-	exitOn(err)
+	panicOn(err)
 	qp, err := pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: cq, RecvCQ: cq})
-	exitOn(err)
-	exitOn(qp.Connect(qp.Endpoint(), nil))
+	panicOn(err)
+	panicOn(qp.Connect(qp.Endpoint(), nil))
 
 	n := copy(mr.Bytes(), "hello")
 	_, err = qp.PostSend(verbs.SendWR{
@@ -43,13 +43,13 @@ func Example() {
 		SGList: []verbs.SGE{mr.SGE(0, n)},
 		Remote: mr.Remote().At(100),
 	})
-	exitOn(err)
+	panicOn(err)
 
 	var wc [1]verbs.WC
 	_, err = cq.Wait(ctx, wc[:])
-	exitOn(err)
+	panicOn(err)
 	if wc[0].Err() != nil {
-		log.Fatal(qp.Explain())
+		log.Panic(qp.Explain())
 	}
 	fmt.Printf("%v: %s\n", wc[0].Opcode, mr.Bytes()[100:100+n])
 	// Output: RDMA_WRITE: hello
@@ -62,17 +62,17 @@ func ExamplePD_RegMR() {
 
 	buf := make([]byte, 64)
 	mr, err := pd.RegMR(buf, verbs.MRAttr{Access: verbs.AccessLocalWrite})
-	exitOn(err)
+	panicOn(err)
 	_, err = qp.PostRecv(verbs.RecvWR{SGList: []verbs.SGE{mr.SGE(0, len(buf))}})
-	exitOn(err)
+	panicOn(err)
 
 	// Inline data needs no region, and without SendSignaled only the receive completes.
 	_, err = qp.PostSend(verbs.SendWR{Opcode: verbs.OpSend, Inline: []byte("hello")})
-	exitOn(err)
+	panicOn(err)
 
 	var wc [1]verbs.WC
 	_, err = cq.Wait(context.Background(), wc[:])
-	exitOn(errors.Join(err, wc[0].Err()))
+	panicOn(errors.Join(err, wc[0].Err()))
 	fmt.Printf("%v: %s\n", wc[0].Opcode, buf[:wc[0].ByteLen])
 	// Output: RECV: hello
 }
@@ -82,9 +82,9 @@ func ExampleQP_PostSend_fetchAdd() {
 	defer done()
 
 	counter, err := pd.AllocMR(8, verbs.AccessLocalWrite|verbs.AccessRemoteAtomic)
-	exitOn(err)
+	panicOn(err)
 	result, err := pd.AllocMR(8, verbs.AccessLocalWrite)
-	exitOn(err)
+	panicOn(err)
 	counter.Store64(0, 40)
 
 	_, err = qp.PostSend(verbs.SendWR{
@@ -94,11 +94,11 @@ func ExampleQP_PostSend_fetchAdd() {
 		Remote: counter.Remote().At(0),
 		Add:    2,
 	})
-	exitOn(err)
+	panicOn(err)
 
 	var wc [1]verbs.WC
 	_, err = cq.Wait(context.Background(), wc[:])
-	exitOn(errors.Join(err, wc[0].Err()))
+	panicOn(errors.Join(err, wc[0].Err()))
 	fmt.Println("was", result.Load64(0), "and is", counter.Load64(0))
 	// Output: was 40 and is 42
 }
@@ -110,13 +110,13 @@ func ExampleQP_Explain() {
 	defer done()
 
 	mr, err := pd.AllocMR(64, 0)
-	exitOn(err)
+	panicOn(err)
 	_, err = qp.PostSend(verbs.SendWR{Opcode: verbs.OpSend, SGList: []verbs.SGE{mr.SGE(0, 65)}})
-	exitOn(err)
+	panicOn(err)
 
 	var wc [1]verbs.WC
 	_, err = cq.Wait(context.Background(), wc[:])
-	exitOn(err)
+	panicOn(err)
 	fmt.Println(wc[0].Err())
 	log.Print(qp.Explain()) // with keys and addresses, which differ from run to run
 	// Output: local protection error (LOC_PROT_ERR)
@@ -125,21 +125,21 @@ func ExampleQP_Explain() {
 // selfConnected sets up what the package's example does.
 func selfConnected() (pd *verbs.PD, cq *verbs.CQ, qp *verbs.QP, done func()) {
 	host, err := hca.Start(nil)
-	exitOn(err)
+	panicOn(err)
 	dev, err := verbs.Open(context.Background(), "", &verbs.Config{Socket: host.Socket()})
-	exitOn(err)
+	panicOn(err)
 	pd, err = dev.AllocPD()
-	exitOn(err)
+	panicOn(err)
 	cq, err = dev.CreateCQ(verbs.CQInitAttr{CQE: 16})
-	exitOn(err)
+	panicOn(err)
 	qp, err = pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: cq, RecvCQ: cq})
-	exitOn(err)
-	exitOn(qp.Connect(qp.Endpoint(), nil))
-	return pd, cq, qp, func() { exitOn(errors.Join(dev.Close(), host.Close())) }
+	panicOn(err)
+	panicOn(qp.Connect(qp.Endpoint(), nil))
+	return pd, cq, qp, func() { panicOn(errors.Join(dev.Close(), host.Close())) }
 }
 
-func exitOn(err error) {
+func panicOn(err error) {
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 }
