@@ -93,6 +93,7 @@ func (a *adapter) run(stopping *atomic.Bool) {
 		case a.takeTurns():
 			expecting, pace = true, spin.Waiter{}
 		case expecting && pace.Again(true):
+		case stopping.Load(): // the look at the sockets above may have used up its bell
 		default:
 			expecting = false
 			a.sleep()
