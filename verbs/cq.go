@@ -74,6 +74,9 @@ func (d *Device) CreateCQ(attr CQInitAttr) (*CQ, error) {
 		}
 		var made ctl.CQ
 		if err := d.client.Call(ctl.OpCreateCQ, request, &made); err != nil {
+			if attr.Channel != nil {
+				return attr.Channel.ifClosed(err, errChannelClosed)
+			}
 			return err
 		}
 		cq.layout, cq.reader, cq.producer = made.Layout, d.arena.Reader(made.Layout), d.hub.OwnProducer(d.arena, made, pipes)

@@ -81,7 +81,16 @@ func (d *Device) call(op ctl.Op, request any, results ...any) error {
 type handle struct {
 	device    *Device
 	closing   sync.Mutex
-	destroyed bool
+	destroyed atomic.Bool
+}
+
+// ifClosed returns closed in place of the error of a call on a closed object, which
+// the daemon cannot tell from one that never existed.
+func (h *handle) ifClosed(err, closed error) error {
+	if err != nil && h.destroyed.Load() {
+		return closed
+	}
+	return err
 }
 
 // close runs destroy until it has succeeded once. When the daemon has gone, so have
@@ -92,13 +101,13 @@ func (h *handle) close(destroy func() error, release func()) error {
 	defer d.life.RUnlock()
 	h.closing.Lock()
 	defer h.closing.Unlock()
-	if d.closed || h.destroyed {
+	if d.closed || h.destroyed.Load() {
 		return nil
 	}
 	if err := destroy(); err != nil && d.client.Err() == nil {
 		return err
 	}
-	h.destroyed = true
+	h.destroyed.Store(true)
 	release()
 	return nil
 }

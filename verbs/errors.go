@@ -27,6 +27,7 @@ func closedError(what string) error {
 
 var (
 	errDeviceClosed  = closedError("device")
+	errPDClosed      = closedError("protection domain")
 	errQPClosed      = closedError("queue pair")
 	errCQClosed      = closedError("completion queue")
 	errChannelClosed = closedError("completion channel")

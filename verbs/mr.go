@@ -74,7 +74,7 @@ func (pd *PD) register(access Access, pin func() (*memreg.Pin, error)) (*MR, err
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, pd.ifClosed(err, errPDClosed)
 	}
 	return mr, nil
 }

@@ -64,7 +64,8 @@ func (pd *PD) CreateQP(attr QPInitAttr) (*QP, error) {
 		}
 		var made ctl.QP
 		if err := d.client.Call(ctl.OpCreateQP, request, &made); err != nil {
-			return err
+			err = attr.SendCQ.ifClosed(attr.RecvCQ.ifClosed(err, errCQClosed), errCQClosed)
+			return pd.ifClosed(err, errPDClosed)
 		}
 		qp.num, qp.slot, qp.layout, qp.shared = made.Num, made.Slot, made.Layout, d.arena.QP(made.Layout)
 		qp.send.cq, qp.send.depth = attr.SendCQ, uint64(made.Layout.SendDepth)
@@ -174,14 +175,14 @@ func (qp *QP) Modify(attr QPAttr, mask AttrMask) error {
 	if err == nil && mask&AttrPort != 0 {
 		qp.port.Store(int32(attr.Port))
 	}
-	return failed(err, "modify qp %v", qp.num)
+	return failed(qp.ifClosed(err, errQPClosed), "modify qp %v", qp.num)
 }
 
 // Query returns all of the attributes (ibv_query_qp).
 func (qp *QP) Query() (QPAttr, error) {
 	var packed ctl.QPAttr
 	if err := qp.device.call(ctl.OpQueryQP, qp.id(), &packed); err != nil {
-		return QPAttr{}, failed(err, "query qp %v", qp.num)
+		return QPAttr{}, failed(qp.ifClosed(err, errQPClosed), "query qp %v", qp.num)
 	}
 	attr := packed.Unpack()
 	attr.Cap = qp.Cap()
@@ -194,7 +195,7 @@ func (qp *QP) Explain() error {
 	var why ctl.Explanation
 	var words ctl.Text
 	if err := qp.device.call(ctl.OpExplainQP, qp.id(), &why, &words); err != nil || words == "" {
-		return failed(err, "explain qp %v", qp.num)
+		return failed(qp.ifClosed(err, errQPClosed), "explain qp %v", qp.num)
 	}
 	return errs.New(why.Status, "verbs: qp %v: %s", qp.num, words)
 }
