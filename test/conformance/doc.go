@@ -1,0 +1,10 @@
+// Package conformance tests the verbs API from outside, within one process.
+//
+// Each row of the suite runs on every lane and kind of memory. A case posts through
+// a plain model of the standard, which predicts every completion, every byte of
+// both regions, and the lane that executes each request. The harness compares all
+// three with what happened.
+//
+// To add a case, add a row to the table in the file of its topic. To add a lane or
+// a kind of memory, add a row in suite_test.go.
+package conformance

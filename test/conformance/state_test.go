@@ -1,0 +1,155 @@
+//go:build linux
+
+package conformance
+
+import (
+	"fmt"
+	"syscall"
+	"testing"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+type transition struct{ from, to verbs.QPState }
+
+const (
+	initAttrs    = verbs.AttrPKeyIndex | verbs.AttrPort | verbs.AttrAccessFlags
+	senderAttrs  = verbs.AttrTimeout | verbs.AttrRetryCount | verbs.AttrRNRRetry | verbs.AttrMaxRdAtomic
+	answerAttrs  = verbs.AttrMaxDestRdAtomic | verbs.AttrMinRNRTimer
+	pathAttrs    = verbs.AttrAltPath | verbs.AttrPathMigState // legal, but not supported
+	runningAttrs = verbs.AttrCurState | verbs.AttrAccessFlags | verbs.AttrMinRNRTimer | pathAttrs
+)
+
+// transitions are those of Linux for RC, but for the moves to RESET and ERR.
+var transitions = map[transition]struct{ required, optional verbs.AttrMask }{
+	{verbs.StateReset, verbs.StateInit}: {initAttrs, 0},
+	{verbs.StateInit, verbs.StateInit}:  {0, initAttrs},
+	{verbs.StateInit, verbs.StateRTR}: {
+		verbs.AttrAV | verbs.AttrPathMTU | verbs.AttrDestQPN | verbs.AttrRQPSN | answerAttrs,
+		verbs.AttrAltPath | verbs.AttrAccessFlags | verbs.AttrPKeyIndex,
+	},
+	{verbs.StateRTR, verbs.StateRTS}: {verbs.AttrSQPSN | senderAttrs, runningAttrs},
+	{verbs.StateRTS, verbs.StateRTS}: {0, runningAttrs},
+	{verbs.StateRTS, verbs.StateSQD}: {0, verbs.AttrEnSQDAsyncNotify},
+	{verbs.StateSQD, verbs.StateRTS}: {0, runningAttrs},
+	{verbs.StateSQD, verbs.StateSQD}: {0, initAttrs | verbs.AttrAV | senderAttrs | answerAttrs | pathAttrs},
+}
+
+// attributes returns a valid value for everything, for a connection to the peer.
+func (e *end) attributes() verbs.QPAttr {
+	peer := e.peer.QP.Endpoint()
+	return verbs.QPAttr{
+		Port: 1, AccessFlags: remoteRights, AV: verbs.AHAttr{Port: 1, DLID: peer.LID, SL: 3}, PathMTU: verbs.MTU1024,
+		DestQPN: peer.QPN, RQPSN: peer.PSN, SQPSN: e.QP.Endpoint().PSN, Timeout: 14, RetryCount: 6, RNRRetry: 7,
+		MinRNRTimer: 12, MaxRdAtomic: 4, MaxDestRdAtomic: 5,
+	}
+}
+
+// walk takes the queue pair forward to a state, with only the attributes that are required.
+func (e *end) walk(to verbs.QPState, attr verbs.QPAttr) {
+	e.w.Helper()
+	for from := e.query().State; from < to; from = attr.State {
+		if attr.State = from + 1; attr.State == verbs.StateSQE {
+			attr.State = verbs.StateErr
+		}
+		e.w.ok(e.QP.Modify(attr, verbs.AttrState|transitions[transition{from, attr.State}].required))
+	}
+}
+
+// refuses checks that a call to Modify fails, and changes nothing.
+func (e *end) refuses(attr verbs.QPAttr, mask verbs.AttrMask, errno syscall.Errno, says ...string) {
+	e.w.Helper()
+	before := e.query()
+	e.w.is(e.QP.Modify(attr, verbs.AttrState|mask), errno, says...)
+	e.w.equal("the queue pair", e.query(), before)
+}
+
+func TestEveryTransition(t *testing.T) {
+	for _, from := range []verbs.QPState{verbs.StateReset, verbs.StateInit, verbs.StateRTR, verbs.StateRTS, verbs.StateSQD, verbs.StateErr} {
+		for to := verbs.StateReset; to <= verbs.StateErr+1; to++ {
+			t.Run(fmt.Sprint(from, " to ", to), func(t *testing.T) { testTransition(t, from, to) })
+		}
+	}
+}
+
+func testTransition(t *testing.T, from, to verbs.QPState) {
+	w, a, _ := anyWorld(t, setup{unconnected: true})
+	a.walk(from, a.attributes())
+	// These differ from the values in force, so that a call that half succeeds shows.
+	attr := a.attributes()
+	attr.State, attr.CurState, attr.AccessFlags, attr.MinRNRTimer, attr.Timeout = to, from, verbs.AccessRemoteRead, 3, 9
+
+	rule, legal := transitions[transition{from, to}]
+	if !legal && to != verbs.StateReset && (to != verbs.StateErr || from == verbs.StateReset) {
+		a.refuses(attr, 0, syscall.EINVAL, fmt.Sprintf("%v->%v", from, to), "no such transition")
+		return
+	}
+	for bit := verbs.AttrCurState; bit != 0; bit <<= 1 {
+		switch {
+		case bit&rule.required != 0:
+			a.refuses(attr, rule.required&^bit, syscall.EINVAL, "lacks "+bit.String())
+		case bit&rule.optional == 0:
+			a.refuses(attr, rule.required|bit, syscall.EINVAL, "must not have "+bit.String())
+		case bit&pathAttrs != 0:
+			a.refuses(attr, rule.required|bit, syscall.EOPNOTSUPP, bit.String())
+		}
+	}
+	if rule.required != 0 {
+		a.refuses(attr, verbs.AttrQKey, syscall.EINVAL, "lacks "+rule.required.String(), "must not have AttrQKey")
+	}
+	w.ok(a.QP.Modify(attr, verbs.AttrState|rule.required|rule.optional&^pathAttrs))
+	w.equal("the state", a.query().State, to)
+}
+
+func TestBadAttributeValues(t *testing.T) {
+	_, a, _ := anyWorld(t, setup{unconnected: true})
+	for _, bad := range []struct {
+		to    verbs.QPState
+		says  string
+		spoil func(*verbs.QPAttr)
+	}{
+		{verbs.StateInit, "port is 0", func(q *verbs.QPAttr) { q.Port = 0 }},
+		{verbs.StateInit, "port is 257", func(q *verbs.QPAttr) { q.Port = 257 }},
+		{verbs.StateInit, "PKeyIndex is 1", func(q *verbs.QPAttr) { q.PKeyIndex = 1 }},
+		{verbs.StateInit, "AccessFlags has 0x100", func(q *verbs.QPAttr) { q.AccessFlags = 0x100 }},
+		{verbs.StateRTR, "PathMTU", func(q *verbs.QPAttr) { q.PathMTU = 0 }},
+		{verbs.StateRTR, "PathMTU", func(q *verbs.QPAttr) { q.PathMTU = verbs.MTU4096 + 1 }},
+		{verbs.StateRTR, "DestQPN", func(q *verbs.QPAttr) { q.DestQPN = 1 << 24 }},
+		{verbs.StateRTR, "in AV, the port is 0", func(q *verbs.QPAttr) { q.AV.Port = 0 }},
+		{verbs.StateRTR, "AV.SL is 16", func(q *verbs.QPAttr) { q.AV.SL = 16 }},
+		{verbs.StateRTR, "SGIDIndex is 9", func(q *verbs.QPAttr) { q.AV.IsGlobal, q.AV.GRH.SGIDIndex = true, 9 }},
+		{verbs.StateRTR, "MinRNRTimer is 32", func(q *verbs.QPAttr) { q.MinRNRTimer = 32 }},
+		{verbs.StateRTR, "MaxDestRdAtomic is 17", func(q *verbs.QPAttr) { q.MaxDestRdAtomic = 17 }},
+		{verbs.StateRTS, "Timeout is 32", func(q *verbs.QPAttr) { q.Timeout = 32 }},
+		{verbs.StateRTS, "RetryCount is 8", func(q *verbs.QPAttr) { q.RetryCount = 8 }},
+		{verbs.StateRTS, "RNRRetry is -1", func(q *verbs.QPAttr) { q.RNRRetry = -1 }},
+		{verbs.StateRTS, "MaxRdAtomic is 256", func(q *verbs.QPAttr) { q.MaxRdAtomic = 256 }},
+	} {
+		attr := a.attributes()
+		a.walk(bad.to-1, attr)
+		attr.State = bad.to
+		bad.spoil(&attr)
+		a.refuses(attr, transitions[transition{bad.to - 1, bad.to}].required, syscall.EINVAL, bad.says)
+	}
+	a.walk(verbs.StateRTS, a.attributes())
+	a.refuses(verbs.QPAttr{State: verbs.StateRTS, CurState: verbs.StateSQD}, verbs.AttrCurState, syscall.EINVAL, "CurState is SQD")
+}
+
+func TestQueryReturnsWhatWasSet(t *testing.T) {
+	w, a, _ := anyWorld(t, setup{unconnected: true, cap: shallow.cap})
+	attr := a.attributes()
+	attr.AV.IsGlobal, attr.AV.GRH = true, verbs.GlobalRoute{DGID: a.QP.Endpoint().GID, SGIDIndex: 1, FlowLabel: 2, HopLimit: 3, TrafficClass: 4}
+	attr.SQPSN, attr.RQPSN = 0xff000001, 0xff000002
+	a.walk(verbs.StateRTS, attr)
+	attr.State, attr.CurState, attr.Cap, attr.SQPSN, attr.RQPSN = verbs.StateRTS, verbs.StateRTS, shallow.cap, 1, 2
+	w.equal("the queue pair", a.query(), attr)
+	a.moveTo(verbs.StateReset)
+	w.equal("the queue pair", a.query(), verbs.QPAttr{Cap: shallow.cap})
+}
+
+func TestConnectRefusals(t *testing.T) {
+	w, a, b := anyWorld(t, setup{})
+	w.is(a.QP.Connect(b.QP.Endpoint(), nil), syscall.EINVAL, "in RTS", "RESET")
+	a.moveTo(verbs.StateReset)
+	w.is(a.QP.Connect(verbs.Endpoint{}, nil), syscall.EINVAL, "incomplete")
+}

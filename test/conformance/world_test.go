@@ -1,0 +1,136 @@
+//go:build linux
+
+package conformance
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/verbstest"
+)
+
+// patience is how long a test waits before it calls something missing.
+const patience = 30 * time.Second
+
+// world is a fabric with two ends, for one run of one case.
+type world struct {
+	*testing.T
+	ctx    context.Context // ends when patience does
+	fabric *verbstest.Fabric
+	lane   lane
+	setup  setup
+	a, b   *end
+	byPID  bool // posters can reach a peer's heap; under qemu-user they cannot
+	noise  *rand.Rand
+	lastID uint64
+	ledger [routes]uint64 // requests, by where they must have run
+}
+
+func newWorld(t *testing.T, l lane, m memory, s setup) *world {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	w := &world{T: t, ctx: ctx, fabric: verbstest.New(t, &l.host), lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
+	w.a, w.b = w.newEnd(m.heapA), w.newEnd(m.heapB)
+	w.a.peer, w.b.peer = w.b, w.a
+	report, err := ctl.Inspect(ctx, w.fabric.Config().Socket)
+	w.ok(err)
+	w.byPID = report.Clients[0].ByPID
+	if !s.unconnected {
+		w.connect()
+	}
+	return w
+}
+
+func (w *world) connect() {
+	w.Helper()
+	w.a.connect(w.b.QP.Endpoint(), w.setup.tune)
+	w.b.connect(w.a.QP.Endpoint(), w.setup.tune)
+}
+
+// settle waits for all that the model predicts, and checks that nothing else happened.
+func (w *world) settle() {
+	w.Helper()
+	w.a.drain()
+	w.b.drain()
+	w.checkLanes()
+	for _, e := range []*end{w.a, w.b} {
+		e.checkIdle()
+		e.checkMemory()
+		e.backlog = false
+	}
+}
+
+// checkLanes also waits for unsignaled requests, which only the counters show.
+func (w *world) checkLanes() {
+	w.Helper()
+	least := w.ledger[byPoster] + w.ledger[byDaemon] + w.ledger[byEither]
+	var got verbstest.Counters
+	for got = w.fabric.Counters(); got.DirectRequests+got.DaemonRequests < least && w.ctx.Err() == nil; {
+		got = w.fabric.Counters()
+	}
+	total := got.DirectRequests + got.DaemonRequests
+	if total < least || total > least+w.ledger[perhaps] || !w.lane.direct && got.DirectRequests > 0 ||
+		got.DirectRequests < w.ledger[byPoster] || got.DaemonRequests < w.ledger[byDaemon] {
+		w.Fatalf("%d requests ran directly and %d in the daemon; want %d and %d, with %d on either lane and %d that may not run",
+			got.DirectRequests, got.DaemonRequests, w.ledger[byPoster], w.ledger[byDaemon], w.ledger[byEither], w.ledger[perhaps])
+	}
+}
+
+func (w *world) eventually(what string, done func() bool) {
+	w.Helper()
+	for !done() {
+		if w.ctx.Err() != nil {
+			w.Fatalf("gave up waiting for %s", what)
+		}
+		runtime.Gosched()
+	}
+}
+
+func (w *world) ok(err error) {
+	if err != nil {
+		w.Helper()
+		w.Fatal(err)
+	}
+}
+
+func (w *world) equal(what string, got, want any) {
+	if !reflect.DeepEqual(got, want) {
+		w.Helper()
+		w.Fatalf("%s is %+v, want %+v", what, got, want)
+	}
+}
+
+// is checks that err matches kind, and says each of the words.
+func (w *world) is(err, kind error, words ...string) {
+	w.Helper()
+	if !errors.Is(err, kind) {
+		w.Fatalf("got error %v, want one that matches %q", err, kind)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			w.Fatalf("%q does not say %q", err, word)
+		}
+	}
+}
+
+// keep has an object closed when the case ends.
+func (w *world) keep(object io.Closer, err error) {
+	w.Helper()
+	w.ok(err)
+	w.Cleanup(func() {
+		if err := object.Close(); err != nil {
+			w.Error(err)
+		}
+	})
+}
+
+// errOf keeps only the error of a call.
+func errOf[T any](_ T, err error) error { return err }

@@ -1,0 +1,103 @@
+//go:build linux
+
+package verbstest_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/softhca/softhca/verbs"
+	"github.com/softhca/softhca/verbstest"
+)
+
+// recorder is a test that keeps its reports, and ends when it is told to.
+type recorder struct {
+	testing.TB
+	cleanups     []func()
+	errors, logs string
+}
+
+func (r *recorder) Cleanup(f func())                  { r.cleanups = append(r.cleanups, f) }
+func (r *recorder) Failed() bool                      { return r.errors != "" }
+func (r *recorder) Errorf(format string, args ...any) { r.errors += fmt.Sprintf(format, args...) }
+func (r *recorder) Logf(format string, args ...any)   { r.logs += fmt.Sprintf(format, args...) }
+
+func (r *recorder) end() {
+	for _, f := range slices.Backward(r.cleanups) {
+		f()
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+func TestLeaksAreReported(t *testing.T) {
+	for says, leak := range map[string]func(*verbstest.Fabric, *verbstest.End) error{
+		"1 protection domains":  func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.AllocPD()) },
+		"1 completion channels": func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.CreateCompChannel()) },
+		"a region of 123 B":     func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.PD.AllocMR(123, 0)) },
+		"a completion queue of 7 entries": func(_ *verbstest.Fabric, e *verbstest.End) error {
+			return errOf(e.Device.CreateCQ(verbs.CQInitAttr{CQE: 7}))
+		},
+		"in RESET": func(_ *verbstest.Fabric, e *verbstest.End) error {
+			return errOf(e.PD.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: e.CQ, RecvCQ: e.CQ}))
+		},
+		"device hca0": func(f *verbstest.Fabric, _ *verbstest.End) error {
+			device, err := verbs.Open(t.Context(), "", f.Config())
+			if err == nil {
+				t.Cleanup(func() { _ = device.Close() })
+			}
+			return err
+		},
+	} {
+		r := &recorder{TB: t}
+		fabric := verbstest.New(r, nil)
+		if err := leak(fabric, fabric.End(nil)); err != nil {
+			t.Error(err)
+		}
+		if r.end(); !strings.Contains(r.errors, says) {
+			t.Errorf("the report %q does not say %q", r.errors, says)
+		}
+	}
+}
+
+func TestATidyTestPasses(t *testing.T) {
+	r := &recorder{TB: t}
+	fabric := verbstest.New(r, nil)
+	a, _ := fabric.Pair(nil)
+	if err := a.QP.Close(); err != nil { // a test may close what the fabric made
+		t.Error(err)
+	}
+	if r.end(); r.errors+r.logs != "" {
+		t.Errorf("it reported %q and logged %q", r.errors, r.logs)
+	}
+	if _, err := os.Stat(fabric.Config().Socket); !os.IsNotExist(err) {
+		t.Errorf("the socket is still there: %v", err)
+	}
+}
+
+func TestAFailedTestGetsExplanationsInPlaceOfLeaks(t *testing.T) {
+	r := &recorder{TB: t}
+	a, _ := verbstest.New(r, nil).Pair(nil)
+	if _, err := a.Device.AllocPD(); err != nil {
+		t.Error(err)
+	}
+	if _, err := a.QP.PostSend(verbs.SendWR{Opcode: verbs.OpRDMAWrite, Inline: []byte{1}}); err != nil {
+		t.Error(err)
+	}
+	a.Wait()
+	r.Errorf("its own failure")
+	if r.end(); r.errors != "its own failure" || !strings.Contains(r.logs, "the key was never set") {
+		t.Errorf("it reported %q and logged %q", r.errors, r.logs)
+	}
+}
+
+func TestEnvironNamesTheSocket(t *testing.T) {
+	t.Setenv("HCAD_SOCKET", "overridden")
+	fabric := verbstest.New(t, nil)
+	if env := fabric.Environ(); env[len(env)-1] != "HCAD_SOCKET="+fabric.Config().Socket {
+		t.Errorf("the last variable, which wins, is %q", env[len(env)-1])
+	}
+}
