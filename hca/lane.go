@@ -51,6 +51,12 @@ func (a *adapter) lend(q *queuePair) {
 	q.OpenGate(l.route, l.start)
 }
 
+// idle reports whether l, which can be nil, is lent and has left nothing to the daemon.
+// Taking it back then would only send the poster's next request the slow way.
+func (l *lane) idle() bool {
+	return l != nil && l.owner == lent && !l.from.Send.Has(l.from.Progress.Load().Sent)
+}
+
 // revoke reports whether the daemon may execute on l, which can be nil. If a
 // poster is still at work there, both ends get a turn once it has left.
 func (a *adapter) revoke(l *lane) bool {

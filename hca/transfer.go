@@ -30,7 +30,7 @@ func (a *adapter) takeTurns() bool {
 	a.taking, a.ready = a.ready, emptied(a.taking)
 	for _, q := range a.taking {
 		q.scheduled = false
-		if !q.unplugged && a.revoke(q.out) {
+		if !q.unplugged && !q.out.idle() && a.revoke(q.out) {
 			a.takeTurn(q)
 			a.settle()
 		}
