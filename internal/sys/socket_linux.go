@@ -22,6 +22,9 @@ func withSocket(path string, use func(fd int, addr unix.Sockaddr) error) (FD, er
 		}
 		defer dir.Close()
 		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
+		if len(path) >= len(unix.RawSockaddrUnix{}.Path) {
+			return NoFD, unix.ENAMETOOLONG
+		}
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
