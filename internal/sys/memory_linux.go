@@ -1,9 +1,9 @@
 package sys
 
 import (
-	"errors"
 	"math/rand/v2"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -61,25 +61,59 @@ func Lock(b []byte) bool { return unix.Mlock(b) == nil }
 // Populate faults in the pages under b. It fails with EFAULT if one is not
 // mapped, or not writable when that is asked for.
 func Populate(b []byte, writable bool) error {
-	advice := unix.MADV_POPULATE_READ
+	page := uintptr(os.Getpagesize())
+	start := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
+	start, end := start&^(page-1), start+uintptr(len(b))
+	switch {
+	case len(b) == 0:
+		return nil
+	case adviceWorks():
+		if advisePopulate(start, end, writable) != nil {
+			return unix.EFAULT
+		}
+		return nil
+	}
+	for ; start < end; start += page {
+		if !touch(start, writable) {
+			return unix.EFAULT
+		}
+	}
+	return nil
+}
+
+func advisePopulate(start, end uintptr, writable bool) error {
+	advice := uintptr(unix.MADV_POPULATE_READ)
 	if writable {
 		advice = unix.MADV_POPULATE_WRITE
 	}
-	start := uintptr(unsafe.Pointer(unsafe.SliceData(b)))
-	slack := start % uintptr(os.Getpagesize())
-	advise := func(length uintptr) error {
-		return retryErr(func() error {
-			if _, _, errno := unix.Syscall(unix.SYS_MADVISE, start-slack, length, uintptr(advice)); errno != 0 {
-				return errno
-			}
-			return nil
-		})
-	}
-	// Linux before 5.14 does not know the advice, and refuses it for no bytes too.
-	if len(b) == 0 || advise(slack+uintptr(len(b))) == nil || errors.Is(advise(0), unix.EINVAL) {
+	return retryErr(func() error {
+		if _, _, errno := unix.Syscall(unix.SYS_MADVISE, start, end-start, advice); errno != 0 {
+			return errno
+		}
 		return nil
+	})
+}
+
+// Linux before 5.14 refuses the advice for any memory, and qemu-user accepts it for any.
+var adviceWorks = sync.OnceValue(func() bool {
+	b, err := unix.Mmap(-1, 0, 1, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return false
 	}
-	return unix.EFAULT
+	defer Unmap(b)
+	start := uintptr(unsafe.Pointer(&b[0]))
+	return advisePopulate(start, start+1, false) == nil && advisePopulate(start, start+1, true) != nil
+})
+
+// touch has the kernel read the word at addr, or atomically add 0 to it, and wake nobody who minds.
+func touch(addr uintptr, writable bool) bool {
+	const private, compareRequeue, wakeOp, addZero = 128, 4, 5, 1 << 28
+	op, operand := uintptr(compareRequeue), uintptr(0)
+	if writable {
+		op, operand = wakeOp, addZero
+	}
+	_, _, errno := unix.Syscall6(unix.SYS_FUTEX, addr, op|private, 0, 0, addr, operand)
+	return errno != unix.EFAULT
 }
 
 // MapAtRandom maps one private page at an address that no other program is
