@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/softhca/softhca/internal/ctl"
 )
 
 const (
@@ -77,9 +79,9 @@ func (a *adapter) complain(b *barrier) {
 	if !b.complained && a.now-b.since >= complainAfter {
 		b.complained = true
 		q := b.posters[0].qp
-		a.failures.report("waiting for a client", q.client.pid, fmt.Errorf(
+		q.explain(ctl.BadClient, fmt.Errorf(
 			"%s has to wait for pid %d, which is stopped in the middle of a post; continue or end that process",
-			b.purpose, q.client.pid), "qp", q.num)
+			b.purpose, q.client.pid))
 	}
 }
 

@@ -3,6 +3,7 @@ package hca
 import (
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"syscall"
 
@@ -17,6 +18,7 @@ import (
 // client is one opening of a device, with all its objects.
 type client struct {
 	adapter *adapter
+	user    *user
 	device  *device
 	id      uint64
 	pid     int
@@ -32,13 +34,21 @@ type client struct {
 
 	pds       map[uint32]*protectionDomain
 	regions   map[ctl.Keys]*region
+	windows   map[ib.RKey]*protectionDomain
+	ahs       map[uint32]*addressHandle
+	srqs      map[uint32]*sharedQueue
 	channels  map[uint32]*channel
 	cqs       map[uint32]*completionQueue
 	qps       map[ib.QPN]*queuePair
 	slots     []*queuePair // by their place on the doorbell
 	freeSlots []uint32
 	// borrowed are its rings in other clients' completion queues.
-	borrowed map[*completionQueue]int
+	borrowed    map[*completionQueue]int
+	memberships int
+	registered  uint64
+	events      []event
+	ready       []*queuePair // wait for a turn, from ready[turns] on
+	turns       int
 
 	closing bool // it takes no more calls and no more packets
 	dead    bool // its process executes nothing any more
@@ -55,27 +65,32 @@ func (s *session) open(c *call, request ctl.Open) error {
 		return err
 	}
 	cl := &client{
-		adapter: a, device: d, id: rand.Uint64(), pid: s.peer.PID, canary: request.Canary, salt: rand.Uint32(),
-		direct: request.Direct && !a.noDirect && request.Namespaces == a.namespaces,
+		adapter: a, user: s.user, device: d, id: rand.Uint64(), pid: s.peer.PID, canary: request.Canary, salt: rand.Uint32(),
+		direct: request.Direct && !a.config.NoDirect && s.peer.UID == os.Geteuid() && request.Namespaces == a.namespaces,
 		file:   sys.NoFD, bell: sys.NoFD, waiters: sys.NoFD, processMemory: sys.NoFD,
 		pds: map[uint32]*protectionDomain{}, regions: map[ctl.Keys]*region{}, channels: map[uint32]*channel{},
 		cqs: map[uint32]*completionQueue{}, qps: map[ib.QPN]*queuePair{}, borrowed: map[*completionQueue]int{},
+		windows: map[ib.RKey]*protectionDomain{}, ahs: map[uint32]*addressHandle{}, srqs: map[uint32]*sharedQueue{},
 	}
 	waitersEnd, err := cl.acquire()
-	defer waitersEnd.Close()
 	if err != nil {
 		a.poller.Forget(cl.bell)
-		sys.CloseAll(cl.file, cl.bell, cl.waiters)
+		sys.CloseAll(cl.file, cl.bell, cl.waiters, waitersEnd)
 		return errs.New(err, "the daemon is out of resources: %v", err)
 	}
-	process := memreg.ProcessByPID(cl.pid, cl.canary)
+	defer waitersEnd.Close()
+	var process *memreg.Process
+	// A pid may come to name a program with more privileges than the client had.
+	if !a.config.System && s.peer.UID == os.Geteuid() {
+		process = memreg.ProcessByPID(cl.pid, cl.canary)
+	}
 	cl.byPID = process != nil
 	cl.doorbell = cl.arena.Doorbell()
 	cl.registry = memreg.NewRegistry(memreg.Owner{
-		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process,
+		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings,
 	})
 	s.client, a.clients = cl, append(a.clients, cl)
-	a.log.Debug("device opened", "device", d.name, "pid", cl.pid, "direct", cl.direct)
+	s.user.log.Debug("device opened", "device", d.name, "pid", cl.pid, "direct", cl.direct)
 	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, cl.waiters}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
 }
 
@@ -112,7 +127,7 @@ func (cl *client) bury() {
 		cq.recover(index, cl)
 	}
 	if !cl.closing {
-		cl.adapter.log.Debug("client left without closing its device", "pid", cl.pid)
+		cl.user.log.Debug("client left without closing its device", "pid", cl.pid)
 		cl.retire(func() {})
 	}
 }
@@ -148,6 +163,8 @@ func (cl *client) free() {
 	cl.freed = true
 	cl.adapter.poller.Forget(cl.bell)
 	sys.CloseAll(cl.bell, cl.waiters, cl.processMemory)
+	cl.user.channels -= len(cl.channels)
+	cl.account(-cl.registered)
 	for _, ch := range cl.channels {
 		ch.pipe.Close()
 	}

@@ -2,6 +2,8 @@ package hca
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"syscall"
 
 	"github.com/softhca/softhca/ib"
@@ -11,48 +13,11 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
-// channel is a completion channel: the writing end of its pipe.
-type channel struct {
-	pipe sys.FD
-	cqs  int
-}
-
-func (cl *client) createChannel(c *call, _ nothing) error {
-	if err := checkCount("completion channels", len(cl.channels), maxChannels); err != nil {
-		return err
-	}
-	r, w, err := sys.NewPipe()
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	handle := cl.adapter.newHandle()
-	cl.channels[handle] = &channel{pipe: w}
-	return c.replyWith([]sys.FD{r, w}, ctl.Handle{Handle: handle})
-}
-
-func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
-	ch, err := lookup(cl.channels, "completion channel", request.Handle)
-	if err != nil {
-		return err
-	}
-	if ch.cqs > 0 {
-		return errs.New(syscall.EBUSY, "%d completion queues still use it; close those first", ch.cqs)
-	}
-	delete(cl.channels, request.Handle)
-	ch.pipe.Close()
-	return c.reply()
-}
-
 type completionQueue struct {
-	client    *client
-	layout    ring.CQLayout
-	header    extent
-	rings     []extent
-	directory *ring.Directory
-	writer    ring.Writer
-	channel   *channel
-	users     map[*queuePair]struct{}
+	client *client
+	cqRoom
+	channel *channel
+	users   map[*queuePair]struct{}
 
 	producers  map[*client]int // other clients, and their rings
 	spareRings []int
@@ -61,56 +26,126 @@ type completionQueue struct {
 	news, urgent bool // since the last announcement
 }
 
+// cqRoom is a completion queue's shared memory, which a resize replaces.
+type cqRoom struct {
+	arena     *arena
+	layout    ring.CQLayout
+	header    extent
+	rings     []extent
+	directory *ring.Directory
+	writer    ring.Writer // the daemon's
+}
+
 func (cl *client) createCQ(c *call, request ctl.CreateCQ) error {
 	err := cmp.Or(checkCount("completion queues", len(cl.cqs), maxCQ), checkRange("CQE", request.Depth, 1, maxCQE))
 	if err != nil {
 		return err
 	}
 	cq := &completionQueue{client: cl, users: map[*queuePair]struct{}{}, producers: map[*client]int{}}
-	pipes := [ring.Listeners]sys.FD{ring.Waiters: cl.waiters, ring.Channel: sys.NoFD}
 	if request.Channel != 0 {
 		if cq.channel, err = lookup(cl.channels, "completion channel", request.Channel); err != nil {
 			return err
 		}
-		pipes[ring.Channel] = cq.channel.pipe
 	}
-	if cq.header, err = cl.arena.take(ring.CQSize); err != nil {
+	layout := ring.CQLayout{Handle: cl.adapter.newHandle(), Depth: uint32(request.Depth), Timestamps: request.Timestamps}
+	if cq.cqRoom, err = cq.newRoom(layout, ring.DaemonRing+1); err != nil {
 		return err
 	}
-	cq.layout = ring.CQLayout{Offset: cq.header.offset, Handle: cl.adapter.newHandle(), Depth: uint32(request.Depth)}
-	cq.directory = cl.arena.Directory(cq.layout)
-	for len(cq.rings) <= ring.DaemonRing {
-		if err := cq.addRing(); err != nil {
-			cq.freeRoom()
-			return err
-		}
-	}
-	cq.writer = cl.arena.Writer(cq.layout, cq.rings[ring.DaemonRing].offset, pipes)
 	if cq.channel != nil {
 		cq.channel.cqs++
 	}
-	cl.cqs[cq.layout.Handle] = cq
-	return c.reply(ctl.CQ{Layout: cq.layout, Ring: cq.rings[ring.OwnerRing].offset})
+	cl.cqs[layout.Handle] = cq
+	return c.reply(cq.layout)
 }
 
-func (cq *completionQueue) addRing() error {
-	if err := checkCount("direct producers", len(cq.rings), ring.MaxRings); err != nil {
+func (cq *completionQueue) newRoom(layout ring.CQLayout, rings int) (room cqRoom, err error) {
+	room.arena = cq.client.arena
+	if room.header, err = room.arena.take(ring.CQSize); err != nil {
+		return room, err
+	}
+	layout.Offset = room.header.offset
+	room.layout, room.directory = layout, room.arena.Directory(layout)
+	for len(room.rings) < rings {
+		if err := room.addRing(); err != nil {
+			room.free()
+			return room, err
+		}
+	}
+	pipes := [ring.Listeners]sys.FD{ring.Waiters: cq.client.waiters, ring.Channel: sys.NoFD}
+	if cq.channel != nil {
+		pipes[ring.Channel] = cq.channel.pipe
+	}
+	room.writer = room.arena.Writer(layout, room.rings[ring.DaemonRing].offset, pipes)
+	return room, nil
+}
+
+func (r *cqRoom) addRing() error {
+	if err := checkCount("direct producers", len(r.rings), ring.MaxRings); err != nil {
 		return err
 	}
-	room, err := cq.client.arena.take(cq.layout.RingSize())
+	taken, err := r.arena.take(r.layout.RingSize())
 	if err != nil {
 		return err
 	}
-	cq.rings = append(cq.rings, room)
-	cq.directory.AddRing(room.offset)
+	r.rings = append(r.rings, taken)
+	r.directory.AddRing(taken.offset)
 	return nil
 }
 
-func (cq *completionQueue) freeRoom() {
-	cq.client.arena.give(cq.header)
-	for _, room := range cq.rings {
-		cq.client.arena.give(room)
+func (r *cqRoom) free() {
+	r.arena.give(r.header)
+	for _, taken := range r.rings {
+		r.arena.give(taken)
 	}
+}
+
+// resizeCQ moves the queue while its reader waits for the reply, and its lanes are closed.
+func (cl *client) resizeCQ(c *call, request ctl.ResizeCQ) error {
+	cq, err := cl.cq(request.Handle)
+	if err := cmp.Or(err, checkRange("CQE", request.Depth, 1, maxCQE)); err != nil {
+		return err
+	}
+	users := slices.Collect(maps.Keys(cq.users))
+	cl.adapter.quiesce(cl, "resizing a completion queue", users, func() {
+		for _, q := range users {
+			cl.adapter.reconsider(q)
+		}
+		if err := cq.resize(uint32(request.Depth)); err != nil {
+			c.fail(err)
+		} else {
+			_ = c.reply(cq.layout)
+		}
+	})
+	return nil
+}
+
+func (cq *completionQueue) resize(depth uint32) error {
+	if _, err := cq.client.cq(cq.layout.Handle); err != nil {
+		return err
+	}
+	for q := range cq.users {
+		if q.out != nil || q.in != nil {
+			return errs.New(syscall.EBUSY, "a queue pair was connected to it meanwhile; try again")
+		}
+	}
+	if cq.overrun {
+		return errs.Invalid("it has overrun; make a new one")
+	}
+	if unpolled := cq.directory.Unpolled(); unpolled > int(depth) {
+		return errs.Invalid("it holds %d completions, which do not fit %d entries; poll first", unpolled, depth)
+	}
+	layout := cq.layout
+	layout.Depth = depth
+	layout.Resizes++
+	room, err := cq.newRoom(layout, len(cq.rings))
+	if err != nil {
+		return err
+	}
+	cq.directory.MoveTo(room.directory)
+	room.writer.Resume()
+	cq.free()
+	cq.cqRoom = room
+	return nil
 }
 
 func (cl *client) cq(handle uint32) (*completionQueue, error) {
@@ -130,7 +165,7 @@ func (cl *client) destroyCQ(c *call, request ctl.Handle) error {
 		cq.channel.cqs--
 	}
 	cq.dismissProducers()
-	cq.freeRoom()
+	cq.free()
 	return c.reply()
 }
 
@@ -197,46 +232,12 @@ func (cq *completionQueue) fail() {
 		return
 	}
 	cq.overrun = true
-	why := errs.New(ib.StatusFatalErr, "its completion queue of %d entries overran; poll more often, or make the queue as deep as the work queues that feed it",
+	why := errs.New(ib.StatusFatalErr, "the completion queue of %d entries overran; poll more often, or make the queue as deep as the work queues that feed it",
 		cq.layout.Depth)
+	cq.client.raise(event{ib.EventCQErr, cq.layout.Handle, why})
 	for q := range cq.users {
 		q.fail(why)
 		q.publishState()
 	}
 	cq.writer.Overrun()
-}
-
-// stagedCompletion is a completion that the loop has not yet made visible.
-type stagedCompletion struct {
-	ring.Completion
-	sequence uint64
-	cq       *completionQueue
-}
-
-// publish makes the staged completions visible, in order, and wakes each reader once.
-func (a *adapter) publish() {
-	for i := 0; i < len(a.staged); i++ { // an overrun stages more
-		s := &a.staged[i]
-		switch cq := s.cq; {
-		case cq.overrun:
-		case cq.directory.Full() || !cq.writer.Push(&s.Completion, &s.sequence):
-			cq.fail()
-		default:
-			if !cq.news {
-				a.announced = append(a.announced, cq)
-			}
-			cq.news, cq.urgent = true, cq.urgent || s.Urgent()
-		}
-	}
-	for _, cq := range a.announced {
-		cq.writer.Announce(cq.urgent)
-		cq.news, cq.urgent = false, false
-	}
-	a.staged, a.announced = emptied(a.staged), emptied(a.announced)
-}
-
-// emptied returns s with no items, and lets go of what they pointed to.
-func emptied[T any](s []T) []T {
-	clear(s)
-	return s[:0]
 }

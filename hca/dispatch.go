@@ -26,6 +26,7 @@ var sessionHandlers = map[ctl.Op]handler[*session]{
 	ctl.OpHello:       decoding((*session).hello),
 	ctl.OpQueryDevice: decoding((*session).queryDevice),
 	ctl.OpInspect:     decoding((*session).inspect),
+	ctl.OpSetPort:     decoding((*session).setPort),
 	ctl.OpOpen:        decoding((*session).open),
 }
 
@@ -50,6 +51,19 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpExplainQP:      decoding((*client).explainQP),
 	ctl.OpDestroyQP:      decoding((*client).destroyQP),
 	ctl.OpRoute:          decoding((*client).route),
+	ctl.OpNextEvent:      decoding((*client).nextEvent),
+	ctl.OpResizeCQ:       decoding((*client).resizeCQ),
+	ctl.OpLastDrop:       decoding((*client).lastDrop),
+	ctl.OpCreateAH:       decoding((*client).createAH),
+	ctl.OpDestroyAH:      decoding((*client).destroyAH),
+	ctl.OpAttachMcast:    decoding((*client).attachMcast),
+	ctl.OpDetachMcast:    decoding((*client).detachMcast),
+	ctl.OpCreateSRQ:      decoding((*client).createSRQ),
+	ctl.OpLimitSRQ:       decoding((*client).limitSRQ),
+	ctl.OpQuerySRQ:       decoding((*client).querySRQ),
+	ctl.OpDestroySRQ:     decoding((*client).destroySRQ),
+	ctl.OpAllocMW:        decoding((*client).allocMW),
+	ctl.OpDeallocMW:      decoding((*client).deallocMW),
 }
 
 func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {

@@ -12,23 +12,11 @@ package hca
 
 import (
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 
 	"github.com/softhca/softhca/internal/sys"
 )
-
-// Config configures a host. Nil means the defaults.
-type Config struct {
-	_ [0]func()
-	// Socket is where to listen. Empty means a new private path.
-	Socket string
-	// Logger hears of clients and of failures. Nil discards that.
-	Logger *slog.Logger
-	// NoDirect turns the direct lane off, so that no client maps another's memory.
-	NoDirect bool
-}
 
 // Host is a running daemon. It is safe for concurrent use.
 type Host struct {
@@ -40,8 +28,8 @@ type Host struct {
 	closeErr error
 }
 
-// Start starts a host with one device, hca0, that has one active port. The host is
-// ready for clients when Start returns.
+// Start starts a host which, by default, has one device, hca0, with one active port.
+// It is ready for clients when Start returns.
 //
 // It fails with EADDRINUSE if another host is using the socket, and replaces one
 // that a dead host left behind.
@@ -53,22 +41,23 @@ func Start(cfg *Config) (*Host, error) {
 	return h, nil
 }
 
-func start(cfg *Config) (h *Host, err error) {
+func start(given *Config) (h *Host, err error) {
 	if err := sys.Supported(); err != nil {
 		return nil, err
 	}
-	if cfg == nil {
-		cfg = &Config{}
+	cfg, mtu, err := given.check()
+	if err != nil {
+		return nil, err
 	}
 	h = &Host{stopped: make(chan struct{})}
 	if h.bell, err = sys.NewBell(); err != nil {
 		return nil, err
 	}
-	if h.listener, err = listen(cfg.Socket); err != nil {
+	if h.listener, err = listen(cfg.Socket, cfg.System); err != nil {
 		h.bell.Close()
 		return nil, err
 	}
-	a, err := newAdapter(cfg, h.listener.fd, h.bell)
+	a, err := newAdapter(cfg, mtu, h.listener.fd, h.bell)
 	if err != nil {
 		_ = h.release()
 		return nil, err

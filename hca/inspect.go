@@ -1,17 +1,21 @@
 package hca
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
+	"sort"
 
+	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/sys"
 )
 
 // inspect answers with a report, in a file because it may be of any size.
 func (s *session) inspect(c *call, _ nothing) error {
-	text, err := json.Marshal(s.adapter.report())
+	text, err := json.Marshal(s.adapter.report(s.user))
 	if err != nil {
 		return err
 	}
@@ -26,32 +30,97 @@ func (s *session) inspect(c *call, _ nothing) error {
 	return c.replyWith([]sys.FD{file}, ctl.Blob{Length: uint64(len(text))})
 }
 
-func (a *adapter) report() *ctl.Report {
-	r := &ctl.Report{Totals: a.retired}
-	for _, cl := range a.clients {
-		r.Clients = append(r.Clients, ctl.ClientReport{
-			PID: cl.pid, Device: cl.device.name, Direct: cl.direct, ByPID: cl.byPID, PDs: len(cl.pds), Channels: len(cl.channels),
+func (a *adapter) report(asker *user) *ctl.Report {
+	r := new(ctl.Report)
+	visible := func(u *user) bool { return u == asker || asker.isAdmin() }
+	for _, p := range a.ports {
+		r.Ports = append(r.Ports, ctl.PortReport{
+			Device: p.device.name, Port: p.num, State: p.state().String(), LID: uint16(p.lid), MTU: p.mtu.Bytes(),
+			GUID: p.device.guid.String(), GIDs: texts(p.gids), PKeys: texts(p.pkeys),
+			BadPKeys: p.badPKeys, QKeyViolations: p.qkeyViolations,
 		})
-		for _, mr := range cl.regions {
-			r.MRs = append(r.MRs, ctl.MRReport{PID: cl.pid, Addr: mr.Addr, Length: mr.Length, Access: mr.Access.String(), Shared: mr.Shared})
+	}
+	for _, u := range a.users {
+		if visible(u) {
+			r.Totals.Add(u.retired)
+			r.Errors = append(r.Errors, u.journal...)
 		}
-		for _, handle := range slices.Sorted(maps.Keys(cl.cqs)) {
-			cq := cl.cqs[handle]
-			r.CQs = append(r.CQs, ctl.CQReport{PID: cl.pid, Handle: handle, Depth: int(cq.layout.Depth), Overrun: cq.overrun})
-		}
-		for _, num := range slices.Sorted(maps.Keys(cl.qps)) {
-			report := cl.qps[num].report()
-			r.QPs = append(r.QPs, report)
-			r.Totals.Add(report.Counters)
+	}
+	slices.SortStableFunc(r.Errors, func(a, b ctl.ErrorReport) int { return a.Time.Compare(b.Time) })
+	for _, cl := range a.clients {
+		if visible(cl.user) {
+			cl.report(r)
 		}
 	}
 	return r
 }
 
+func texts[T fmt.Stringer](values []T) (all []string) {
+	for _, v := range values {
+		all = append(all, v.String())
+	}
+	return all
+}
+
+func (cl *client) report(r *ctl.Report) {
+	device := cl.device.name
+	r.Clients = append(r.Clients, ctl.ClientReport{
+		PID: cl.pid, Device: device, Direct: cl.direct, ByPID: cl.byPID,
+		PDs: len(cl.pds), Channels: len(cl.channels), AHs: len(cl.ahs), SRQs: len(cl.srqs), MWs: len(cl.windows),
+	})
+	first := len(r.MRs)
+	for keys, mr := range cl.regions {
+		r.MRs = append(r.MRs, ctl.MRReport{
+			PID: cl.pid, Device: device, PD: mr.PD, LKey: uint32(keys.LKey), RKey: uint32(keys.RKey), Addr: mr.Addr, Length: mr.Length,
+			Access: mr.Access.String(), Shared: mr.Shared, Locked: mr.locked, Windows: cl.registry.Windows(keys.LKey),
+		})
+	}
+	slices.SortFunc(r.MRs[first:], func(a, b ctl.MRReport) int { return cmp.Or(cmp.Compare(a.Addr, b.Addr), cmp.Compare(a.LKey, b.LKey)) })
+	for _, handle := range slices.Sorted(maps.Keys(cl.cqs)) {
+		cq := cl.cqs[handle]
+		r.CQs = append(r.CQs, ctl.CQReport{
+			PID: cl.pid, Device: device, Handle: handle, Depth: int(cq.layout.Depth), Unpolled: cq.directory.Unpolled(),
+			QPs: len(cq.users), Overrun: cq.overrun,
+		})
+	}
+	for _, num := range slices.Sorted(maps.Keys(cl.qps)) {
+		report := cl.qps[num].report()
+		r.QPs = append(r.QPs, report)
+		r.Totals.Add(report.Counters)
+	}
+}
+
 func (q *queuePair) report() ctl.QPReport {
 	q.catchUp()
+	attr := q.machine.Attr()
 	r := ctl.QPReport{
-		PID: q.client.pid, Num: uint32(q.num), State: q.machine.State().String(), Peer: uint32(q.dest), Counters: q.counters(),
+		PID: q.client.pid, Device: q.client.device.name, Port: attr.Port, Num: uint32(q.num), Type: q.kind.String(),
+		State: attr.State.String(), PD: q.pd.handle, PeerLID: uint16(attr.AV.DLID), Peer: uint32(q.dest),
+		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters(),
+	}
+	r.Sends, r.Receives = q.machine.InHand()
+	nextSend, nextRecv := q.nextSend, q.nextRecv
+	if !q.out.withDaemon() {
+		nextSend = q.out.folded.Sent
+	}
+	if !q.in.withDaemon() {
+		nextRecv = q.in.folded.Received
+	}
+	r.Sends += published(r.SendDepth, nextSend, q.Send.Has)
+	if q.srq != nil {
+		r.SRQ, r.RecvDepth = true, int(q.srq.layout.Depth)
+		r.Receives += q.srq.waiting()
+	} else {
+		r.Receives += published(r.RecvDepth, nextRecv, q.Recv.Has)
+	}
+	switch {
+	case r.Waiting == "" && r.Sends > 0 && attr.State == ib.StateSQD:
+		r.Waiting = "no request starts in SQD"
+	case q.out != nil && q.out.owner == revoked:
+		r.Waiting = "its process is in the middle of a post"
+	}
+	if q.lastDrop != nil {
+		r.LastDrop = q.lastDrop.Error()
 	}
 	if why := q.machine.Failure(); why != nil {
 		r.Failure = why.Error()
@@ -59,7 +128,17 @@ func (q *queuePair) report() ctl.QPReport {
 	return r
 }
 
+// published counts the entries of a ring from position next on.
+func published(depth int, next uint64, has func(uint64) bool) int {
+	if depth == 0 || !has(next) {
+		return 0 // without touching the pages of an idle ring
+	}
+	return sort.Search(depth, func(i int) bool { return !has(next + uint64(i)) })
+}
+
 func (q *queuePair) counters() ctl.Counters {
 	stats := q.machine.Stats()
-	return ctl.Counters{Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.RNRNAKsReceived, Timeouts: stats.Timeouts}
+	return ctl.Counters{
+		Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.RNRNAKsReceived, Timeouts: stats.Timeouts, Drops: q.drops,
+	}
 }

@@ -31,14 +31,17 @@ type lane struct {
 	start, folded ring.Progress
 }
 
+// withDaemon reports whether the daemon executes on l, which can be nil.
+func (l *lane) withDaemon() bool { return l == nil || l.owner == daemon }
+
 // lend opens q's lane, if nothing is outstanding on it.
 func (a *adapter) lend(q *queuePair) {
-	if !q.client.direct || q.out != nil && q.out.owner != daemon || q.machine.State() != ib.StateRTS {
+	if !q.client.direct || !q.out.withDaemon() || q.machine.State() != ib.StateRTS {
 		return
 	}
 	to := a.qps[q.dest]
-	if to == nil || !to.client.direct || q.holds+to.holds > 0 || q.remote != to.port || to.remote != q.port ||
-		!qp.InStep(q.machine, to.machine) || q.Send.Has(q.nextSend) {
+	if to == nil || !to.client.direct || q.holds+to.holds > 0 || q.remote != to.port || to.inherited ||
+		!qp.InStep(q.machine, to.machine) || barred(q, to) != nil || q.Send.Has(q.nextSend) {
 		return
 	}
 	if q.out == nil {
@@ -46,7 +49,7 @@ func (a *adapter) lend(q *queuePair) {
 		to.in = q.out
 	}
 	l := q.out
-	l.start = ring.Progress{Sent: q.nextSend, Completions: q.sendCompletions, Received: to.nextRecv}
+	l.start = ring.Progress{Sent: q.nextSend, Completions: q.sendCompletions, Received: to.recvCompletions}
 	l.owner, l.folded = lent, l.start
 	q.OpenGate(l.route, l.start)
 }
@@ -61,7 +64,7 @@ func (l *lane) idle() bool {
 // poster is still at work there, both ends get a turn once it has left.
 func (a *adapter) revoke(l *lane) bool {
 	if l == nil || l.owner != lent {
-		return l == nil || l.owner == daemon
+		return l.withDaemon()
 	}
 	l.close()
 	posters := l.appendPoster(nil)
@@ -99,7 +102,11 @@ func (l *lane) reclaim() {
 		return
 	}
 	l.fold(p)
-	l.from.nextSend, l.from.sendCompletions, l.to.nextRecv = p.Sent, p.Completions, p.Received
+	l.from.nextSend, l.from.sendCompletions = p.Sent, p.Completions
+	l.to.nextRecv, l.to.recvCompletions = p.Received, p.Received
+	if l.to.srq != nil && p.ClaimFor == p.Received+1 {
+		l.to.inherited, l.to.inheritedAt = l.to.srq.Claimed(p.Claim, l.to.ids.Recv, new(ring.Receive)), p.Claim
+	}
 }
 
 // fold tells both machines what the poster has done since the last time.
@@ -113,7 +120,7 @@ func (l *lane) fold(p ring.Progress) {
 // catchUp brings q's PSNs and counters up to date, and leaves its lanes open.
 func (q *queuePair) catchUp() {
 	for _, l := range q.lanes() {
-		if l != nil && l.owner != daemon {
+		if !l.withDaemon() {
 			l.fold(l.from.Progress.Load())
 		}
 	}
@@ -151,6 +158,7 @@ func (a *adapter) discard(l *lane) {
 	l.from.out, l.to.in = nil, nil
 	delete(l.from.pd.lanes, l)
 	delete(l.to.pd.lanes, l)
+	delete(l.to.recvPD().lanes, l)
 	// Either may have asked for a turn while the lane was revoked.
 	a.schedule(l.from)
 	a.schedule(l.to)
@@ -171,7 +179,12 @@ func (cl *client) route(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	q.pd.lanes[l], to.pd.lanes[l] = struct{}{}, struct{}{}
+	sendCQ, _ := q.sendCQ.ringFor(cl) // its own ring is always there
+	q.pd.lanes[l], to.pd.lanes[l], to.recvPD().lanes[l] = struct{}{}, struct{}{}, struct{}{}
+	var srq ring.SRQLayout
+	if to.srq != nil {
+		srq = to.srq.layout
+	}
 	fds := []sys.FD{peer.file, peer.waiters}
 	if ch := to.recvCQ.channel; ch != nil {
 		fds = append(fds, ch.pipe)
@@ -180,7 +193,7 @@ func (cl *client) route(c *call, request ctl.Handle) error {
 	return c.replyWith(fds, ctl.Route{
 		Number: l.route, Client: peer.id, Canary: peer.canary, PID: uint32(peer.pid), Salt: peer.salt,
 		Layout: to.layout, RecvCQ: recvCQ, RecvQueue: to.ids.Recv, HasChannel: to.recvCQ.channel != nil,
-		PD: to.pd.handle, Access: there.AccessFlags, MaxDestRdAtomic: uint32(there.MaxDestRdAtomic),
-		MaxRdAtomic: uint32(here.MaxRdAtomic), MTU: here.PathMTU,
+		SRQ: srq, PD: to.pd.handle, RecvPD: to.recvPD().handle, Access: there.AccessFlags, MaxDestRdAtomic: uint32(there.MaxDestRdAtomic),
+		SendCQ: sendCQ, Type: q.kind, MaxRdAtomic: uint32(here.MaxRdAtomic), MTU: here.PathMTU,
 	})
 }

@@ -21,30 +21,37 @@ type listener struct {
 	private string // a directory that was made for it alone
 }
 
-func listen(path string) (_ *listener, err error) {
+func listen(path string, everyone bool) (_ *listener, err error) {
 	l := &listener{fd: sys.NoFD}
+	if everyone && path == "" {
+		return nil, errs.Invalid("a system-wide host needs a Socket that its users can reach")
+	}
 	if path == "" {
 		if l.private, err = os.MkdirTemp("", "softhca-"); err != nil {
 			return nil, fmt.Errorf("cannot make a directory for the socket; set TMPDIR to one that you can write: %w", err)
 		}
 		path = filepath.Join(l.private, "hcad.sock")
 	}
-	if err := l.claim(path); err != nil {
+	if err := l.claim(path, everyone); err != nil {
 		_ = l.close()
 		return nil, fmt.Errorf("cannot listen at %s: %w", path, err)
 	}
 	return l, nil
 }
 
-func (l *listener) claim(path string) (err error) {
+func (l *listener) claim(path string, everyone bool) (err error) {
 	// Clients may run in another directory.
 	if l.path, err = filepath.Abs(path); err != nil {
 		return err
 	}
-	if path == ctl.DefaultSocket() {
-		if err := makePrivate(filepath.Dir(path)); err != nil {
-			return err
-		}
+	mode := os.FileMode(0o600)
+	if everyone {
+		mode, err = 0o666, os.MkdirAll(filepath.Dir(path), 0o755)
+	} else if path == ctl.DefaultSocket() {
+		err = makePrivate(filepath.Dir(path))
+	}
+	if err != nil {
+		return err
 	}
 	if l.lock, err = lock(l.path + ".lock"); err != nil {
 		return err
@@ -52,7 +59,7 @@ func (l *listener) claim(path string) (err error) {
 	if err := removeStale(l.path); err != nil {
 		return err
 	}
-	l.fd, err = sys.Listen(l.path, 0o600)
+	l.fd, err = sys.Listen(l.path, mode)
 	return err
 }
 

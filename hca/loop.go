@@ -2,7 +2,6 @@ package hca
 
 import (
 	"errors"
-	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,11 +20,12 @@ const pollSocketsEvery = 50 * time.Microsecond
 // adapter is all of a host's state. One goroutine, the loop, owns it, and never
 // waits for a client.
 type adapter struct {
-	log        *slog.Logger
-	failures   *failureLog
-	noDirect   bool
+	config     Config
 	namespaces sys.Namespaces
 	devices    []*device
+	ports      []*port // by LID, from 1
+	users      map[int]*user
+	groups     map[ctl.Group][]*queuePair
 
 	poller      *sys.Poller
 	listener    sys.FD
@@ -37,24 +37,27 @@ type adapter struct {
 	qps        map[ib.QPN]*queuePair
 	lastQPN    ib.QPN
 	lastHandle uint32
-	retired    ctl.Counters // of queue pairs that are gone
+	epitaphs   []epitaph
 
 	now      time.Duration
 	timers   timers
 	barriers []*barrier
-	ready    []*queuePair // have work, and wait for their turn
+	ready    []*client    // have queue pairs that wait for a turn
+	taken    int          // requests, since the last call to settle
+	eventful []*client    // have asynchronous events to hear of
 	touched  []*queuePair // changed since the last call to settle
 	staged   []stagedCompletion
 
 	// Storage that the data path reuses.
-	taking    []*queuePair
+	taking    []*client
+	grh       [ib.GRHSize]byte
 	rung      []uint32
 	announced []*completionQueue
 	packet    qp.Packet
 	inbox     []byte
 }
 
-func newAdapter(cfg *Config, listener, stop sys.FD) (*adapter, error) {
+func newAdapter(cfg Config, mtu ib.MTU, listener, stop sys.FD) (*adapter, error) {
 	poller, err := sys.NewPoller()
 	if err != nil {
 		return nil, err
@@ -64,14 +67,13 @@ func newAdapter(cfg *Config, listener, stop sys.FD) (*adapter, error) {
 		return nil, err
 	}
 	a := &adapter{
-		log: cfg.Logger, noDirect: cfg.NoDirect, namespaces: sys.OwnNamespaces(), devices: []*device{newDevice(0)},
+		config: cfg, namespaces: sys.OwnNamespaces(), users: map[int]*user{}, groups: map[ctl.Group][]*queuePair{},
 		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, qps: map[ib.QPN]*queuePair{},
 		inbox: make([]byte, ctl.MaxMessage),
 	}
-	if a.log == nil {
-		a.log = slog.New(slog.DiscardHandler)
+	for range cfg.Devices {
+		a.addDevice(mtu)
 	}
-	a.failures = newFailureLog(a.log)
 	a.acceptAgain.fire = a.resumeAccepting
 	return a, nil
 }
@@ -141,8 +143,10 @@ func (a *adapter) setAsleep(asleep bool) {
 func (a *adapter) serve(readable []sys.FD) {
 	for _, fd := range readable {
 		if s := a.sessions[fd]; s != nil {
+			began := spin.Now()
 			s.receive()
 			a.settle()
+			s.charge(began, spin.Now())
 		} else if fd == a.listener {
 			a.accept()
 		}
@@ -163,6 +167,11 @@ func (a *adapter) shutDown() {
 	for _, b := range a.barriers {
 		if b.owner != nil {
 			b.owner.free()
+		}
+	}
+	for _, u := range a.users {
+		if u.guard != nil {
+			u.guard.Close()
 		}
 	}
 	a.poller.Close()

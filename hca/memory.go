@@ -1,6 +1,8 @@
 package hca
 
 import (
+	"cmp"
+	"os"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -10,15 +12,39 @@ import (
 )
 
 type protectionDomain struct {
-	handle       uint32
-	regions, qps int
+	handle                           uint32
+	regions, windows, qps, srqs, ahs int
 	// lanes are those whose posters may be using its regions.
 	lanes map[*lane]struct{}
 }
 
 type region struct {
 	memreg.Region
-	pd *protectionDomain
+	pd     *protectionDomain
+	locked bool
+}
+
+// pinned returns what hardware would lock for the region: whole pages.
+func (r *region) pinned() uint64 {
+	if r.Length == 0 {
+		return 0
+	}
+	page := uint64(os.Getpagesize())
+	return (r.Backing%page + min(r.Length, memreg.MaxRegionSize) + page - 1) / page * page
+}
+
+func (a *adapter) maxRegistered() uint64 { return cmp.Or(a.config.MemlockLimit, memreg.MaxRegionSize) }
+
+// account adds to the bytes that the client's process has registered. They may wrap round, to subtract.
+func (cl *client) account(bytes uint64) {
+	cl.registered += bytes
+	if cl.user.registered[cl.pid] += bytes; cl.user.registered[cl.pid] == 0 {
+		delete(cl.user.registered, cl.pid)
+	}
+}
+
+func (q *queuePair) memory(pd *protectionDomain) memreg.Domain {
+	return q.client.registry.Space().Domain(pd.handle).Through(q.num)
 }
 
 func (cl *client) allocPD(c *call, _ nothing) error {
@@ -39,26 +65,56 @@ func (cl *client) deallocPD(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	if pd.regions+pd.qps > 0 {
-		return errs.New(syscall.EBUSY, "it still has %d regions and %d queue pairs; close those first", pd.regions, pd.qps)
+	if pd.regions+pd.windows+pd.qps+pd.srqs+pd.ahs > 0 {
+		return errs.New(syscall.EBUSY,
+			"it still has %d regions and %d queue pairs, %d shared receive queues, %d windows and %d address handles; close those first",
+			pd.regions, pd.qps, pd.srqs, pd.windows, pd.ahs)
 	}
 	delete(cl.pds, pd.handle)
 	return c.reply()
 }
 
+// bringsMemory reports whether the session's next request is an OpPassMemory that passMemory will act on.
+func (s *session) bringsMemory() bool {
+	cl := s.client
+	if cl == nil || cl.closing || cl.byPID || cl.processMemory != sys.NoFD || s.outstanding >= ctl.MaxOutstanding ||
+		s.user.guard != nil && s.user.guard.Ready() != nil {
+		return false
+	}
+	var header ctl.Header
+	_, err := ctl.Decode(s.fd.Peek(s.adapter.inbox[:ctl.HeaderSize]), &header)
+	return err == nil && ctl.Op(header.Code) == ctl.OpPassMemory
+}
+
 // passMemory takes the client's /proc/self/mem, for where its pid is of no use.
 func (cl *client) passMemory(c *call, _ nothing) error {
-	if len(c.passed) != 1 {
-		return errs.New(syscall.EMFILE, "the descriptor did not arrive; the daemon may have too many open files")
-	}
-	if cl.processMemory != sys.NoFD {
+	if cl.byPID || cl.processMemory != sys.NoFD {
 		return c.reply()
 	}
-	process, err := memreg.ProcessByFile(c.passed[0])
+	if cl.user.guard == nil {
+		cl.user.guard = memreg.NewGuard()
+	}
+	guard, passed := cl.user.guard, c.passed
+	if len(passed) == 0 {
+		return cmp.Or(guard.Ready(), errs.New(syscall.EMFILE, "the descriptor did not arrive; the daemon may have too many open files"))
+	}
+	var process *memreg.Process
+	var refusal error
+	err := guard.Do(func() {
+		if process, refusal = memreg.ProcessByFile(passed[0]); refusal != nil {
+			passed[0].Close()
+		}
+		sys.CloseAll(passed[1:]...)
+	})
 	if err != nil {
 		return err
 	}
-	cl.processMemory, c.passed = c.passed[0], nil
+	if refusal != nil {
+		return refusal
+	}
+	if cl.processMemory = passed[0]; cl.adapter.config.System {
+		process = process.Guarded(guard)
+	}
 	cl.registry.Reach(process)
 	return c.reply()
 }
@@ -68,12 +124,21 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	if err != nil {
 		return err
 	}
-	r := &region{memreg.Region(request), pd}
+	r := &region{memreg.Region(request.Region), pd, request.Locked}
+	inUse := cl.user.registered[cl.pid]
+	if old := cl.regions[request.Replaces]; old != nil && inUse <= cl.adapter.maxRegistered() {
+		inUse -= old.pinned()
+	}
+	if limit := cl.adapter.maxRegistered(); inUse+r.pinned() > limit && r.Length <= memreg.MaxRegionSize {
+		return errs.New(syscall.ENOMEM, "its pages take %d B, and the process already has %d B registered under the memlock limit of %d B; "+
+			"close regions, or raise hcad's --memlock", r.pinned(), inUse, limit)
+	}
 	var keys ctl.Keys
 	if keys.LKey, keys.RKey, err = cl.registry.Register(r.Region); err != nil {
 		return err
 	}
 	cl.regions[keys] = r
+	cl.account(r.pinned())
 	pd.regions++
 	return c.reply(keys)
 }
@@ -83,7 +148,11 @@ func (cl *client) deregMR(c *call, keys ctl.Keys) error {
 	if err != nil {
 		return err
 	}
+	if bound := cl.registry.Windows(keys.LKey); bound > 0 {
+		return errs.New(syscall.EBUSY, "%d windows are still bound to it; unbind or close those first", bound)
+	}
 	delete(cl.regions, keys)
+	cl.account(-r.pinned())
 	cl.registry.Withdraw(keys.LKey)
 	var posters []poster
 	for l := range r.pd.lanes {

@@ -21,12 +21,15 @@ const (
 type queuePair struct {
 	ring.QP
 	client         *client
+	kind           ib.QPType
 	num            ib.QPN
 	slot           uint32
 	layout         ring.QPLayout
 	room           extent
 	pd             *protectionDomain
 	sendCQ, recvCQ *completionQueue
+	srq            *sharedQueue // nil if it has its own receive queue
+	groups         []ctl.Group
 	machine        *qp.Machine
 	timer          timer
 
@@ -34,9 +37,11 @@ type queuePair struct {
 	path
 	published ib.QPState
 
-	out, in *lane
-	holds   int    // operations that keep its lanes from opening
-	direct  uint64 // requests that the direct lane ran
+	out, in  *lane
+	holds    int    // operations that keep its lanes from opening
+	direct   uint64 // requests that the direct lane ran
+	drops    uint64
+	lastDrop error
 
 	scheduled, touched bool
 	unplugged          bool // it gets no more turns and no more packets
@@ -48,14 +53,21 @@ type path struct {
 	port, remote *port
 	unreachable  error // why remote is nil
 	dest         ib.QPN
+	pkey         ib.PKey
 }
 
 func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	a := cl.adapter
+	var srq *sharedQueue
+	var srqErr error
+	if request.SRQ != 0 {
+		srq, srqErr = cl.srq(request.SRQ)
+		request.RecvDepth, request.RecvSGE = 0, 0
+	}
 	pd, pdErr := cl.pd(request.PD)
 	sendCQ, sendErr := cl.cq(request.SendCQ)
 	recvCQ, recvErr := cl.cq(request.RecvCQ)
-	err := cmp.Or(checkType(request.Type), pdErr, sendErr, recvErr,
+	err := cmp.Or(checkType(request.Type), pdErr, sendErr, recvErr, srqErr,
 		checkRange("MaxSendWR", request.SendDepth, 0, maxQPWR), checkRange("MaxRecvWR", request.RecvDepth, 0, maxQPWR),
 		checkRange("MaxSendSGE", request.SendSGE, 0, maxSGE), checkRange("MaxRecvSGE", request.RecvSGE, 0, maxSGE),
 		checkRange("MaxInlineData", request.Inline, 0, maxInline),
@@ -67,7 +79,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	if sendCQ.overrun || recvCQ.overrun {
 		return errs.Invalid("its completion queue has overrun; make a new one")
 	}
-	q := &queuePair{client: cl, pd: pd, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
+	q := &queuePair{client: cl, kind: request.Type, pd: pd, srq: srq, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
 		SendDepth: uint32(request.SendDepth), RecvDepth: uint32(request.RecvDepth),
 		SendSGE: uint32(request.SendSGE), RecvSGE: uint32(request.RecvSGE), Inline: uint32(request.Inline),
 	}}
@@ -77,7 +89,8 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	q.layout.Offset = q.room.offset
 	q.QP, q.num, q.queues = cl.arena.QP(q.layout), a.newQPN(), a.newQueues()
 	q.machine = qp.New(qp.Config{
-		Num: q.num, Cap: q.layout.Cap(), Queues: q, Memory: cl.registry.Space().Domain(pd.handle), Burst: burst,
+		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: burst,
+		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()),
 	})
 	q.timer.fire = func() { a.schedule(q) }
 
@@ -89,17 +102,28 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	a.qps[q.num], cl.qps[q.num], cl.slots[q.slot] = q, q, q
 	sendCQ.users[q], recvCQ.users[q] = struct{}{}, struct{}{}
 	pd.qps++
+	if srq != nil {
+		srq.qps++
+	}
 	return c.reply(ctl.QP{Layout: q.layout, Queues: q.ids, Num: q.num, Slot: q.slot})
 }
 
 func checkType(t ib.QPType) error {
-	switch t {
-	case ib.RC:
+	switch {
+	case t == ib.RC || t == ib.UC || t == ib.UD:
 		return nil
-	case ib.UC, ib.UD:
-		return errs.New(syscall.EOPNOTSUPP, "%v queue pairs are not supported", t)
+	case t > ib.UD:
+		return errs.New(syscall.EOPNOTSUPP, "queue pairs of type %d are not supported; Type must be RC, UC or UD", t)
 	}
-	return errs.Invalid("Type is %v; it must be RC", t)
+	return errs.Invalid("Type is %v; it must be RC, UC or UD", t)
+}
+
+// recvPD returns the domain that receive buffers must be in.
+func (q *queuePair) recvPD() *protectionDomain {
+	if q.srq != nil {
+		return q.srq.pd
+	}
+	return q.pd
 }
 
 // newQPN counts up, so that packets for a closed queue pair do not reach a new one.
@@ -143,17 +167,21 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 		return err
 	}
 	defer a.reconsider(q)
+	if mask == ib.AttrState && attr.State == ib.StateReset {
+		q.returnShared()
+	}
 	if err := q.machine.Modify(attr, mask, q.checkPath); err != nil {
 		return err
 	}
 	if attr = q.machine.Attr(); attr.State == ib.StateReset {
 		q.client.arena.zero(q.room)
-		q.queues, q.path = a.newQueues(), path{}
+		q.queues, q.path, q.lastDrop = a.newQueues(), path{}, nil
 		return nil
 	}
 	q.port, q.dest = q.client.device.ports[attr.Port-1], attr.DestQPN
+	q.pkey = q.port.pkeys[attr.PKeyIndex]
 	if mask&ib.AttrAV != 0 {
-		q.remote, q.unreachable = a.findPort(attr.AV)
+		q.remote, q.unreachable = a.findPort(q.port, &attr.AV)
 	}
 	return nil
 }
@@ -168,6 +196,9 @@ func (q *queuePair) checkPath(attr *ib.QPAttr, mask ib.AttrMask) error {
 	err = checkRange("PKeyIndex", int64(attr.PKeyIndex), 0, int64(len(p.pkeys)-1))
 	if mask&ib.AttrAV != 0 {
 		err = cmp.Or(err, d.checkAV(attr.AV))
+		if err == nil && attr.AV.Port != p.num {
+			return errs.Invalid("AV.Port is %d, and the queue pair is on port %d", attr.AV.Port, p.num)
+		}
 	}
 	if err == nil && mask&ib.AttrPathMTU != 0 && attr.PathMTU > p.mtu {
 		return errs.Invalid("PathMTU is %v, and the port's MTU only %v", attr.PathMTU, p.mtu)
@@ -206,13 +237,28 @@ func (cl *client) explainQP(c *call, request ctl.Handle) error {
 	return c.reply(ctl.Explanation{Status: status}, ctl.Text(why.Error()))
 }
 
+func (cl *client) lastDrop(c *call, request ctl.Handle) error {
+	q, err := cl.qp(ib.QPN(request.Handle))
+	if err != nil {
+		return err
+	}
+	if q.lastDrop == nil {
+		return c.reply()
+	}
+	return c.reply(ctl.Text(q.lastDrop.Error()))
+}
+
 func (cl *client) destroyQP(c *call, request ctl.Handle) error {
 	q, err := cl.qp(ib.QPN(request.Handle))
 	if err != nil {
 		return err
 	}
+	if len(q.groups) > 0 {
+		return errs.New(syscall.EBUSY, "it is still attached to %d multicast groups; detach it first", len(q.groups))
+	}
 	cl.adapter.unplug(q)
 	cl.adapter.quiesce(cl, "closing a queue pair", []*queuePair{q}, func() {
+		q.returnShared()
 		q.forget()
 		cl.arena.give(q.room)
 		_ = c.reply()
@@ -226,6 +272,10 @@ func (a *adapter) unplug(q *queuePair) {
 		q.unplugged = true
 		delete(a.qps, q.num)
 		a.timers.set(&q.timer, 0)
+		for len(q.groups) > 0 {
+			q.leave(q.groups[0])
+		}
+		a.epitaphs = keepLatest(a.epitaphs, epitaph{q.num, q.client.user, q.client.pid, q.client.dead}, rememberedQPs)
 	}
 }
 
@@ -236,18 +286,22 @@ func (q *queuePair) forget() {
 	}
 	cl := q.client
 	q.gone = true
-	cl.adapter.retired.Add(q.counters())
+	cl.user.retired.Add(q.counters())
 	delete(cl.qps, q.num)
 	delete(q.sendCQ.users, q)
 	delete(q.recvCQ.users, q)
 	q.pd.qps--
+	if q.srq != nil {
+		q.srq.qps--
+	}
 	cl.slots[q.slot], cl.freeSlots = nil, append(cl.freeSlots, q.slot)
 }
 
 // fail moves a queue pair to ERR for a reason that the transport knows nothing of.
 func (q *queuePair) fail(why error) {
-	if !q.unplugged {
+	if state := q.machine.State(); !q.unplugged && state != ib.StateReset && state != ib.StateErr {
 		q.machine.Fail(why)
+		q.Raise(ib.EventQPFatal)
 		q.client.adapter.touch(q)
 	}
 }

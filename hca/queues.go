@@ -6,15 +6,21 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 )
 
-// flushPerTurn bounds a flush, which a client could otherwise feed for ever.
-const flushPerTurn = 1024
+// requestsPerTurn bounds the work that needs no packet, such as a flush, which a
+// client could otherwise feed for ever.
+const requestsPerTurn = 1024
 
 // queues is how far the daemon has got in a queue pair's work queues. While a
 // poster owns a lane, the lane's Progress knows better.
 type queues struct {
 	ids                       ctl.QueueIDs
 	nextSend, sendCompletions uint64
-	nextRecv                  uint64
+	nextRecv, recvCompletions uint64
+
+	// A poster claimed the shared receive at inheritedAt, and did not complete it.
+	inherited   bool
+	inheritedAt uint64
+	lastReached bool // EventQPLastWQEReached has been raised
 }
 
 func (a *adapter) newQueues() queues {
@@ -24,7 +30,7 @@ func (a *adapter) newQueues() queues {
 // The four methods below make a queuePair the qp.Queues of its machine.
 
 func (q *queuePair) NextSend(r *ring.Request) bool {
-	if !q.mayTake(q.out) || !q.Send.Get(q.nextSend, r) {
+	if !q.out.withDaemon() || !q.mayTakeMore() || !q.Send.Get(q.nextSend, r) {
 		return false
 	}
 	q.nextSend++
@@ -32,7 +38,13 @@ func (q *queuePair) NextSend(r *ring.Request) bool {
 }
 
 func (q *queuePair) NextRecv(r *ring.Receive) bool {
-	if !q.mayTake(q.in) || !q.Recv.Get(q.nextRecv, r) {
+	switch {
+	case !q.in.withDaemon():
+		return false
+	case q.srq != nil:
+		return q.takeShared(r)
+	}
+	if q.machine.State() == ib.StateErr && !q.mayTakeMore() || !q.Recv.Get(q.nextRecv, r) {
 		return false
 	}
 	q.nextRecv++
@@ -49,14 +61,44 @@ func (q *queuePair) CompleteSend(c ring.Completion) {
 func (q *queuePair) CompleteRecv(c ring.Completion) {
 	a := q.client.adapter
 	c.Queue = q.ids.Recv
-	a.staged = append(a.staged, stagedCompletion{c, c.Position, q.recvCQ})
+	a.staged = append(a.staged, stagedCompletion{c, q.recvCompletions, q.recvCQ})
+	q.recvCompletions++
 }
 
-// mayTake reports whether the daemon may take from the queue that l also serves.
-func (q *queuePair) mayTake(l *lane) bool {
-	if a := q.client.adapter; len(a.staged) >= flushPerTurn && q.machine.State() == ib.StateErr {
+func (q *queuePair) mayTakeMore() bool {
+	a := q.client.adapter
+	if a.taken++; a.taken > requestsPerTurn {
 		a.schedule(q)
 		return false
 	}
-	return l == nil || l.owner == daemon
+	return true
+}
+
+// stagedCompletion is a completion that the loop has not yet made visible.
+type stagedCompletion struct {
+	ring.Completion
+	sequence uint64
+	cq       *completionQueue
+}
+
+// publish makes the staged completions visible, in order, and wakes each reader once.
+func (a *adapter) publish() {
+	for i := 0; i < len(a.staged); i++ { // an overrun stages more
+		s := &a.staged[i]
+		switch cq := s.cq; {
+		case cq.overrun:
+		case cq.directory.Full() || !cq.writer.Push(&s.Completion, &s.sequence):
+			cq.fail()
+		default:
+			if !cq.news {
+				a.announced = append(a.announced, cq)
+			}
+			cq.news, cq.urgent = true, cq.urgent || s.Urgent()
+		}
+	}
+	for _, cq := range a.announced {
+		cq.writer.Announce(cq.urgent)
+		cq.news, cq.urgent = false, false
+	}
+	a.staged, a.announced = emptied(a.staged), emptied(a.announced)
 }

@@ -12,14 +12,20 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
-// acceptPause is how long to leave new connections waiting when descriptors have run out.
-const acceptPause = 100 * time.Millisecond
+const (
+	// acceptPause is how long to leave new connections waiting when descriptors have run out.
+	acceptPause = 100 * time.Millisecond
+	// A session whose request took the loop longer than costlyCall then waits as long again.
+	costlyCall = 2 * time.Millisecond
+)
 
 // session is one connection on the control socket.
 type session struct {
 	adapter     *adapter
 	fd          sys.FD // NoFD once it has ended
 	peer        sys.Credentials
+	user        *user
+	resume      timer
 	greeted     bool
 	outstanding int
 	client      *client // nil until a device is opened
@@ -31,7 +37,7 @@ func (a *adapter) accept() {
 		return
 	}
 	if err != nil {
-		a.failures.report("cannot accept a client", 0, err)
+		a.cannotAccept(err)
 		a.poller.Forget(a.listener)
 		a.timers.set(&a.acceptAgain, a.now+acceptPause)
 		return
@@ -41,11 +47,35 @@ func (a *adapter) accept() {
 		err = a.poller.Watch(fd)
 	}
 	if err != nil {
-		a.failures.report("cannot accept a client", s.peer.PID, err)
+		a.cannotAccept(err)
 		fd.Close()
 		return
 	}
+	s.user = a.user(s.peer.UID)
+	s.user.sessions++
 	a.sessions[fd] = s
+	s.resume.fire = func() {
+		if err := a.poller.Watch(fd); err != nil {
+			s.expel(err)
+		}
+	}
+	if s.user.sessions > maxSessions {
+		refusal := errs.New(syscall.EMFILE, "this user has reached the daemon's limit of %d connections; close some devices", maxSessions)
+		(&call{session: s}).fail(refusal)
+		s.expel(refusal)
+	}
+}
+
+func (a *adapter) cannotAccept(err error) {
+	a.user(os.Geteuid()).explain(ctl.ErrorReport{Kind: ctl.BadClient, Why: "cannot accept a connection: " + err.Error()})
+}
+
+// charge makes a session pay for a costly request, so that it cannot keep the loop busy.
+func (s *session) charge(began, ended time.Duration) {
+	if ended-began > costlyCall && s.fd != sys.NoFD {
+		s.adapter.poller.Forget(s.fd)
+		s.adapter.timers.set(&s.resume, 2*ended-began)
+	}
 }
 
 func (a *adapter) resumeAccepting() {
@@ -58,12 +88,13 @@ func (a *adapter) resumeAccepting() {
 type call struct {
 	session *session
 	id      uint32
-	passed  []sys.FD // closed after the handler returns, unless it takes them
+	passed  []sys.FD // for the handler of OpPassMemory to close
 }
 
 // receive handles one request, so that no session can keep the loop to itself.
 func (s *session) receive() {
-	message, passed, err := s.fd.Receive(s.adapter.inbox)
+	// Even closing a descriptor can block, so none is taken unless it is wanted.
+	message, passed, err := s.fd.Receive(s.adapter.inbox, s.bringsMemory())
 	if errors.Is(err, syscall.EAGAIN) {
 		return
 	}
@@ -71,19 +102,23 @@ func (s *session) receive() {
 		s.end()
 		return
 	}
-	c := &call{session: s, passed: passed}
-	defer func() { sys.CloseAll(c.passed...) }()
 	var header ctl.Header
 	body, err := ctl.Decode(message, &header)
-	if s.outstanding++; err == nil && s.outstanding > ctl.MaxOutstanding {
-		err = fmt.Errorf("it has more than %d calls outstanding", ctl.MaxOutstanding)
-	}
-	if err != nil {
+	op := ctl.Op(header.Code)
+	switch {
+	case err != nil:
 		s.expel(err)
 		return
+	case op == ctl.OpExplainCall && s.greeted:
+		s.explain(ctl.FailedCall, string(body))
+		return
+	case s.outstanding >= ctl.MaxOutstanding:
+		s.expel(fmt.Errorf("it has more than %d calls outstanding", ctl.MaxOutstanding))
+		return
 	}
-	c.id = header.ID
-	if err := s.dispatch(c, ctl.Op(header.Code), body); err != nil {
+	s.outstanding++
+	c := &call{session: s, id: header.ID, passed: passed}
+	if err := s.dispatch(c, op, body); err != nil {
 		c.fail(err)
 	}
 }
@@ -95,8 +130,8 @@ func (s *session) hello(c *call, request ctl.Hello) error {
 		refusal = errs.New(syscall.EPROTONOSUPPORT,
 			"the daemon speaks protocol version %d, and this program version %d; build both from the same release of softhca",
 			ctl.Version, request.Version)
-	case s.peer.UID != os.Geteuid():
-		refusal = errs.New(syscall.EACCES, "this daemon serves only user %d; start your own hcad", os.Geteuid())
+	case !s.user.isAdmin() && !s.adapter.config.System:
+		refusal = errs.New(syscall.EACCES, "this daemon serves only user %d; start your own hcad, or run that one with --system", os.Geteuid())
 	default:
 		s.greeted = true
 		return c.reply()
@@ -136,7 +171,7 @@ func (c *call) send(message []byte, fds []sys.FD) {
 
 func (s *session) expel(why error) {
 	if s.fd != sys.NoFD {
-		s.adapter.failures.report("client disconnected", s.peer.PID, why)
+		s.explain(ctl.BadClient, "it was disconnected: "+why.Error())
 		s.end()
 	}
 }
@@ -150,6 +185,8 @@ func (s *session) end() {
 }
 
 func (s *session) hangUp() {
+	s.user.sessions--
+	s.adapter.timers.set(&s.resume, 0)
 	s.adapter.poller.Forget(s.fd)
 	delete(s.adapter.sessions, s.fd)
 	s.fd.Close()

@@ -2,10 +2,10 @@ package hca
 
 import (
 	"errors"
-	"fmt"
+	"slices"
 
 	"github.com/softhca/softhca/ib"
-	"github.com/softhca/softhca/qp"
+	"github.com/softhca/softhca/internal/ctl"
 )
 
 const (
@@ -19,23 +19,40 @@ const (
 
 // schedule gives a queue pair a turn.
 func (a *adapter) schedule(q *queuePair) {
-	if !q.scheduled {
-		q.scheduled = true
-		a.ready = append(a.ready, q)
+	if q.scheduled {
+		return
 	}
+	cl := q.client
+	if len(cl.ready) == 0 {
+		a.ready = append(a.ready, cl)
+	}
+	q.scheduled, cl.ready = true, append(cl.ready, q)
 }
 
-// takeTurns gives one turn to each queue pair that waits for one, and reports whether any did.
+// takeTurns gives one turn to each client that waits for one, and reports whether
+// any did. So a client with many busy queue pairs gets no more than one with few.
 func (a *adapter) takeTurns() bool {
 	a.taking, a.ready = a.ready, emptied(a.taking)
-	for _, q := range a.taking {
-		q.scheduled = false
+	for _, cl := range a.taking {
+		q := cl.nextReady()
+		if len(cl.ready) > 0 {
+			a.ready = append(a.ready, cl)
+		}
 		if !q.unplugged && !q.out.idle() && a.revoke(q.out) {
 			a.takeTurn(q)
 			a.settle()
 		}
 	}
 	return len(a.taking) > 0
+}
+
+func (cl *client) nextReady() *queuePair {
+	q := cl.ready[cl.turns]
+	q.scheduled = false
+	if cl.turns++; 2*cl.turns >= len(cl.ready) {
+		cl.ready, cl.turns = slices.Delete(cl.ready, 0, cl.turns), 0
+	}
+	return q
 }
 
 // takeTurn carries packets between q and its peer. Responses go first, so each
@@ -45,61 +62,20 @@ func (a *adapter) takeTurn(q *queuePair) {
 	q.machine.HandleTimeout(a.now)
 	q.machine.Flush()
 	peer, p := a.qps[q.dest], &a.packet
-	for spent := uint64(0); ; spent += packetCost + p.Length {
+	for spent := uint64(0); ; {
 		from := q
+		switch {
 		// An acknowledgement is cheap, and completes what this turn has paid for.
-		if peer != nil && (spent < bytesPerTurn || !peer.machine.OwesData()) && peer.machine.NextResponse(p) {
+		case peer != nil && (spent < bytesPerTurn || !peer.machine.OwesData()) && peer.machine.NextResponse(p):
 			from = peer
-		} else if spent >= bytesPerTurn {
+		case spent >= bytesPerTurn:
 			a.schedule(q)
 			return
-		} else if !q.machine.NextRequest(a.now, p) {
+		case !q.machine.NextRequest(a.now, p):
 			return
 		}
-		a.carry(from, p)
+		spent += uint64(a.carry(from, p)) * (packetCost + p.Length)
 	}
-}
-
-// carry delivers a packet over the link between local ports.
-func (a *adapter) carry(from *queuePair, p *qp.Packet) {
-	a.touch(from)
-	to, err := a.destination(from)
-	if err != nil {
-		from.machine.Note(err)
-		return
-	}
-	if !p.Opcode.Shape().Kind.IsResponse() && !a.revoke(to.in) {
-		return // a stray packet, while the true peer's poster is at work
-	}
-	a.touch(to)
-	switch verdict := to.machine.HandlePacket(a.now, p); {
-	case verdict == qp.Unreadable:
-		from.machine.SourceFailed(p)
-	case verdict != qp.WrongState && to.dest != from.num:
-		from.machine.Note(fmt.Errorf("the peer, qp %v, is connected to qp %v, and answers there; its DestQPN must be %v",
-			to.num, to.dest, from.num))
-	case verdict != qp.Accepted:
-		if why := to.machine.ExplainVerdict(verdict, p); why != nil {
-			from.machine.Note(why)
-		}
-	}
-}
-
-// destination returns the queue pair that accepts from's packets.
-func (a *adapter) destination(from *queuePair) (*queuePair, error) {
-	to := a.qps[from.dest]
-	switch {
-	case from.remote == nil:
-		return nil, from.unreachable
-	case to == nil || to.port != nil && to.port != from.remote:
-		return nil, fmt.Errorf("the port with LID %d has no qp %v: it was closed, its process died, or DestQPN is wrong",
-			from.remote.lid, from.dest)
-	case to.unreachable != nil:
-		return nil, fmt.Errorf("the peer, qp %v, cannot answer: %w", to.num, to.unreachable)
-	case to.remote != nil && to.remote != from.port:
-		return nil, fmt.Errorf("the peer, qp %v, is connected to LID %d, and this end is at LID %d", to.num, to.remote.lid, from.port.lid)
-	}
-	return to, nil
 }
 
 // touch notes that a queue pair's machine may have changed.
@@ -125,6 +101,8 @@ func (a *adapter) settle() {
 		a.touched = emptied(a.touched)
 		a.publish()
 	}
+	a.taken = 0
+	a.announceEvents()
 }
 
 func (q *queuePair) publishState() {
@@ -134,14 +112,13 @@ func (q *queuePair) publishState() {
 	}
 	q.published = state
 	q.SetState(state)
-	if state != ib.StateErr {
-		return
+	if state == ib.StateErr {
+		a.revoke(q.out)
+		a.revoke(q.in)
+		// A receive that was posted before the state showed rang no doorbell.
+		q.machine.Flush()
 	}
-	a.revoke(q.out)
-	a.revoke(q.in)
-	// A receive that was posted before the state showed rang no doorbell.
-	q.machine.Flush()
-	if why := q.machine.Failure(); !errors.Is(why, ib.StatusWRFlushErr) {
-		a.failures.report("queue pair failed", q.client.pid, why, "qp", q.num)
+	if why := q.machine.Failure(); why != nil && !errors.Is(why, ib.StatusWRFlushErr) {
+		q.explain(ctl.FailedQP, why)
 	}
 }

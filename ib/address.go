@@ -10,6 +10,9 @@ type GID [16]byte
 
 func (g GID) String() string { return netip.AddrFrom16(g).String() }
 
+// IsMulticast reports whether g names a group.
+func (g GID) IsMulticast() bool { return g[0] == 0xff }
+
 // GUID is the unique number of a device or port.
 type GUID uint64
 
@@ -20,11 +23,38 @@ func (g GUID) String() string {
 // LID is a port's local identifier within its subnet.
 type LID uint16
 
+// IsMulticast reports whether l names a group: 0xc000 to 0xfffe.
+func (l LID) IsMulticast() bool { return l >= 0xc000 && l != 0xffff }
+
 // PKey is a partition key. Its top bit means full membership.
 type PKey uint16
 
+// Admits reports whether holders of two keys may talk: they must be in one
+// partition, and at least one of them a full member.
+func (k PKey) Admits(other PKey) bool {
+	const full = 0x8000
+	return k&^full == other&^full && k&^full != 0 && (k|other)&full != 0
+}
+
+func (k PKey) String() string { return fmt.Sprintf("%#04x", uint16(k)) }
+
+// QKey is the key that a datagram must carry to reach a queue pair.
+type QKey uint32
+
+// QKeyOwn, set in a request's QKey, sends the queue pair's own key instead.
+const QKeyOwn QKey = 1 << 31
+
+func (k QKey) String() string { return fmt.Sprintf("%#x", uint32(k)) }
+
+// GRHSize is the room for a global route header at the start of every datagram's
+// receive buffer. The payload follows it, whether or not a header came.
+const GRHSize = 40
+
 // QPN is a queue pair's 24-bit number.
 type QPN uint32
+
+// MulticastQPN is the destination of a datagram to a group.
+const MulticastQPN QPN = 0xffffff
 
 func (n QPN) String() string { return fmt.Sprintf("%#x", uint32(n)) }
 

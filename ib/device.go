@@ -68,6 +68,8 @@ type PortAttr struct {
 	MaxMsgSize   uint32
 	GIDTableLen  int
 	PKeyTableLen int
+	// Packets that the port has dropped for their partition or their Q_Key.
+	BadPKeys, QKeyViolations uint64
 }
 
 // AtomicCap says what a device's atomics are atomic against (enum ibv_atomic_cap).
@@ -83,19 +85,28 @@ const (
 // DeviceInfo describes a device (struct ibv_device_attr). The limits on numbers
 // of objects apply to each opening of it.
 type DeviceInfo struct {
-	_             [0]func()
-	Name          string
-	GUID          GUID
-	Ports         int // numbered from 1
-	MaxMRSize     uint64
-	MaxPD         int
-	MaxMR         int
-	MaxCQ         int
-	MaxCQE        int
-	MaxQP         int
-	MaxQPWR       int
-	MaxSGE        int
-	MaxInlineData int
-	MaxQPRdAtomic int // reads and atomics in flight on a queue pair, in either role
-	AtomicCap     AtomicCap
+	_               [0]func()
+	Name            string
+	GUID            GUID
+	Ports           int // numbered from 1
+	MaxMRSize       uint64
+	MaxPD           int
+	MaxMR           int // regions and windows together
+	MaxMW           int
+	MaxAH           int
+	MaxSRQ          int
+	MaxSRQWR        int
+	MaxCompChannels int
+	MaxCQ           int
+	MaxCQE          int
+	MaxQP           int
+	MaxQPWR         int
+	MaxSGE          int
+	MaxInlineData   int
+	MaxQPRdAtomic   int // reads and atomics in flight on a queue pair, in either role
+	AtomicCap       AtomicCap
+	// MaxMcastGroups is how many attachments to multicast groups there can be.
+	MaxMcastGroups int
+	// MaxRegistered bounds the bytes that one process has registered, in whole pages.
+	MaxRegistered uint64
 }

@@ -12,6 +12,19 @@ type RKey uint32
 
 func (k RKey) String() string { return fmt.Sprintf("%#x", uint32(k)) }
 
+// Next returns the key with which to bind a window again (ibv_inc_rkey).
+func (k RKey) Next() RKey { return k&^0xff | (k+1)&0xff }
+
+// MWType is the kind of a memory window (enum ibv_mw_type).
+type MWType uint8
+
+const (
+	// MWType1 windows work through any queue pair of their domain, and can be rebound at any time.
+	MWType1 MWType = 1
+	// MWType2 windows work only through the queue pair that bound them, until they are invalidated.
+	MWType2 MWType = 2
+)
+
 // Access is a set of rights (enum ibv_access_flags). Local reads are always allowed.
 type Access uint32
 
@@ -21,6 +34,10 @@ const (
 	AccessRemoteWrite  Access = 1 << 1
 	AccessRemoteRead   Access = 1 << 2
 	AccessRemoteAtomic Access = 1 << 3
+	// AccessMWBind lets windows be bound to a region.
+	AccessMWBind Access = 1 << 4
+	// AccessZeroBased makes addresses in a window of type 2 count from its start.
+	AccessZeroBased Access = 1 << 5
 	// AccessRelaxedOrdering permits an optimisation, and may be ignored.
 	AccessRelaxedOrdering Access = 1 << 20
 )
@@ -30,6 +47,8 @@ var accessNames = map[Access]string{
 	AccessRemoteWrite:     "AccessRemoteWrite",
 	AccessRemoteRead:      "AccessRemoteRead",
 	AccessRemoteAtomic:    "AccessRemoteAtomic",
+	AccessMWBind:          "AccessMWBind",
+	AccessZeroBased:       "AccessZeroBased",
 	AccessRelaxedOrdering: "AccessRelaxedOrdering",
 }
 

@@ -127,6 +127,7 @@ type QPAttr struct {
 	AccessFlags     Access  // what the peer may do
 	PKeyIndex       int
 	Port            int
+	QKey            QKey
 	AV              AHAttr
 	PathMTU         MTU
 	DestQPN         QPN
@@ -138,6 +139,8 @@ type QPAttr struct {
 	MinRNRTimer     RNRTimer
 	MaxRdAtomic     int // reads and atomics that this end may have in flight
 	MaxDestRdAtomic int // reads and atomics that the peer may have in flight
+	// EnSQDAsyncNotify asks for EventSQDrained after a move to SQD.
+	EnSQDAsyncNotify bool
 
 	// These are reported by a query, and cannot be set.
 	SQDraining bool

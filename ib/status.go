@@ -11,6 +11,7 @@ const (
 	StatusLocQPOpErr     Status = 2
 	StatusLocProtErr     Status = 4
 	StatusWRFlushErr     Status = 5
+	StatusMWBindErr      Status = 6
 	StatusBadRespErr     Status = 7
 	StatusLocAccessErr   Status = 8
 	StatusRemInvReqErr   Status = 9
@@ -27,6 +28,7 @@ var statusNames = map[Status]string{
 	StatusLocQPOpErr:     "local queue pair operation error (LOC_QP_OP_ERR)",
 	StatusLocProtErr:     "local protection error (LOC_PROT_ERR)",
 	StatusWRFlushErr:     "work request flushed (WR_FLUSH_ERR)",
+	StatusMWBindErr:      "memory window bind error (MW_BIND_ERR)",
 	StatusBadRespErr:     "bad response (BAD_RESP_ERR)",
 	StatusLocAccessErr:   "local access error (LOC_ACCESS_ERR)",
 	StatusRemInvReqErr:   "invalid request (REM_INV_REQ_ERR)",

@@ -13,6 +13,9 @@ const (
 	OpRDMARead
 	OpCompareSwap
 	OpFetchAdd
+	OpLocalInv
+	OpBindMW
+	OpSendWithInv
 )
 
 var opcodeNames = map[Opcode]string{
@@ -23,6 +26,9 @@ var opcodeNames = map[Opcode]string{
 	OpRDMARead:         "read",
 	OpCompareSwap:      "compare-swap",
 	OpFetchAdd:         "fetch-add",
+	OpLocalInv:         "local invalidate",
+	OpBindMW:           "bind",
+	OpSendWithInv:      "send with invalidate",
 }
 
 func (o Opcode) String() string { return enumName(opcodeNames, "Opcode", o) }
@@ -55,6 +61,8 @@ const (
 	WCRDMARead        WCOpcode = 2
 	WCCompareSwap     WCOpcode = 3
 	WCFetchAdd        WCOpcode = 4
+	WCBindMW          WCOpcode = 5
+	WCLocalInv        WCOpcode = 6
 	WCRecv            WCOpcode = 128
 	WCRecvRDMAWithImm WCOpcode = 129
 )
@@ -65,6 +73,8 @@ var wcOpcodeNames = map[WCOpcode]string{
 	WCRDMARead:        "RDMA_READ",
 	WCCompareSwap:     "COMP_SWAP",
 	WCFetchAdd:        "FETCH_ADD",
+	WCBindMW:          "BIND_MW",
+	WCLocalInv:        "LOCAL_INV",
 	WCRecv:            "RECV",
 	WCRecvRDMAWithImm: "RECV_RDMA_WITH_IMM",
 }
@@ -74,9 +84,15 @@ func (o WCOpcode) String() string { return enumName(wcOpcodeNames, "WCOpcode", o
 // WCFlags say which optional fields of a completion are valid (enum ibv_wc_flags).
 type WCFlags uint32
 
-// WCWithImm marks a receive that carries immediate data.
-const WCWithImm WCFlags = 1 << 1
+const (
+	// WCGRH marks a datagram whose buffer starts with a global route header.
+	WCGRH WCFlags = 1 << 0
+	// WCWithImm marks a receive that carries immediate data.
+	WCWithImm WCFlags = 1 << 1
+	// WCWithInv marks a receive whose message invalidated a key.
+	WCWithInv WCFlags = 1 << 3
+)
 
-var wcFlagNames = map[WCFlags]string{WCWithImm: "WCWithImm"}
+var wcFlagNames = map[WCFlags]string{WCGRH: "WCGRH", WCWithImm: "WCWithImm", WCWithInv: "WCWithInv"}
 
 func (f WCFlags) String() string { return flagNames(wcFlagNames, f) }

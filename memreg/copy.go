@@ -195,6 +195,10 @@ func bounce(dst, src *Span, body uint64) error {
 	return nil
 }
 
+// Aligned reports whether s starts on an 8-byte boundary in its owner's memory. An
+// aligned address in a zero-based window need not.
+func (s *Span) Aligned() bool { return (uint64(uintptr(unsafe.Pointer(s.base)))+s.addr)%8 == 0 }
+
 // FetchAdd adds to the aligned word that s is, and returns its old value.
 //
 // A word that is not mapped is read and written back, which is atomic only because

@@ -159,6 +159,9 @@ func (p *Pin) Bytes() []byte { return p.bytes }
 // Region describes the memory to the daemon, but for its domain and rights.
 func (p *Pin) Region() Region { return p.region }
 
+// Locked reports whether the system keeps the memory resident.
+func (p *Pin) Locked() bool { return p.block != nil && p.block.locked }
+
 // Word returns the aligned word at offset, or nil if there is none.
 func (p *Pin) Word(offset int) *atomic.Uint64 {
 	if offset < 0 || offset > len(p.bytes)-8 || (p.region.Addr+uint64(offset))%8 != 0 {

@@ -12,6 +12,7 @@ type Process struct {
 	pid    int
 	canary uint64
 	file   sys.FD // its /proc/self/mem, or NoFD to go by pid
+	guard  *Guard
 }
 
 // Canary returns the address of a page that marks this address space.
@@ -43,6 +44,16 @@ func ProcessByFile(file sys.FD) (*Process, error) {
 	return &Process{file: file}, nil
 }
 
+// Guarded returns the same way by file, with g making its system calls.
+func (p *Process) Guarded(g *Guard) *Process { return &Process{file: p.file, guard: g} }
+
+func (p *Process) copyByFile(b []byte, addr uint64, write bool) error {
+	if p.guard != nil {
+		return p.guard.copyAt(p.file, b, addr, write)
+	}
+	return p.file.CopyAt(b, addr, write)
+}
+
 // write stores body at addr, and then tail after it.
 func (p *Process) write(addr uint64, body, tail []byte) error { return p.copy(addr, body, tail, true) }
 
@@ -52,10 +63,10 @@ func (p *Process) read(addr uint64, body, tail []byte) error { return p.copy(add
 func (p *Process) copy(addr uint64, body, tail []byte, write bool) error {
 	bodyLen, tailLen := uint64(len(body)), uint64(len(tail))
 	if p.file != sys.NoFD {
-		if err := p.file.CopyAt(body, addr, write); err != nil {
+		if err := p.copyByFile(body, addr, write); err != nil {
 			return err
 		}
-		return p.file.CopyAt(tail, addr+bodyLen, write)
+		return p.copyByFile(tail, addr+bodyLen, write)
 	}
 	var probe [1]byte
 	local := [sys.Pieces][]byte{probe[:], body, tail}

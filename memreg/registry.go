@@ -16,11 +16,11 @@ const MaxRegionSize = 1 << 40
 
 const (
 	remoteChanges = ib.AccessRemoteWrite | ib.AccessRemoteAtomic
-	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead
+	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead | ib.AccessMWBind
 	// optional rights are hints, which an adapter may ignore without knowing them.
 	optional = ib.Access(1<<30 - 1<<20)
-	// unsupported rights exist in libibverbs: window binding, zero-based, on-demand, huge pages.
-	unsupported = ib.Access(0xf0)
+	// unsupported rights exist in libibverbs: zero-based regions, on-demand paging, huge pages.
+	unsupported = ib.Access(0xe0)
 )
 
 // CheckAccess returns an error if no region can have these rights.
@@ -44,6 +44,9 @@ type Registry struct {
 	mirror  []entry
 	free    []retiredRow // oldest first, so that a stale key stays dead for as long as can be
 	serials uint64
+
+	windows  map[uint32]*window // by row
+	bindings map[uint32]int     // how many are bound to the region in a row
 }
 
 type retiredRow struct{ row, lkey, rkey uint32 }
@@ -53,7 +56,7 @@ func NewRegistry(o Owner) *Registry {
 	space := NewSpace(o)
 	mirror := space.entries
 	space.entries = nil
-	return &Registry{space: space, mirror: mirror}
+	return &Registry{space: space, mirror: mirror, windows: map[uint32]*window{}, bindings: map[uint32]int{}}
 }
 
 // Space returns the daemon's view of the regions.
@@ -68,11 +71,10 @@ func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
 		return 0, 0, err
 	}
 	s := r.space
-	if len(r.free) == 0 {
-		r.free = append(r.free, retiredRow{row: uint32(len(s.entries))})
-		s.entries = append(s.entries, entry{})
+	old, err := r.spareRow()
+	if err != nil {
+		return 0, 0, err
 	}
-	old := r.free[0]
 	r.serials++
 	e := entry{serial: r.serials, Region: region}
 	if region.Shared && region.Length > 0 {
@@ -90,19 +92,30 @@ func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
 	return ib.LKey(lkey), ib.RKey(rkey), nil
 }
 
+// spareRow returns the first of r.free, which it adds to if need be.
+func (r *Registry) spareRow() (retiredRow, error) {
+	if s := r.space; len(r.free) == 0 {
+		if len(s.entries) == rows {
+			return retiredRow{}, errs.New(syscall.ENOMEM, "the limit of %d regions and windows is reached; close some", MaxRegions)
+		}
+		r.free = append(r.free, retiredRow{row: uint32(len(s.entries))})
+		s.entries = append(s.entries, entry{})
+	}
+	return r.free[0], nil
+}
+
 func (r *Registry) check(region Region) error {
 	if err := CheckAccess(region.Access); err != nil {
 		return err
 	}
 	switch {
-	case len(r.free) == 0 && len(r.space.entries) == rows:
-		return errs.New(syscall.ENOMEM, "the limit of %d regions is reached; close some", MaxRegions)
 	case region.Length > MaxRegionSize:
 		return errs.Invalid("%d B is over the limit of %d B", region.Length, uint64(MaxRegionSize))
 	case region.Addr+region.Length < region.Addr || region.Backing+region.Length < region.Backing:
 		return errs.Invalid("%d B at %#x wrap round the address space", region.Length, region.Addr)
 	case (region.Addr-region.Backing)%uint64(os.Getpagesize()) != 0:
-		return errs.Invalid("address %#x does not keep the memory's offset in its page", region.Addr)
+		return errs.Invalid("IOVA %#x must have the same offset in its page as the memory, which is %#x",
+			region.Addr, region.Backing%uint64(os.Getpagesize()))
 	case region.Length == 0:
 		return nil
 	case !region.Shared && r.space.process == nil:

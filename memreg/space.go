@@ -2,8 +2,6 @@ package memreg
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -19,6 +17,7 @@ type Owner struct {
 	Salt     uint32
 	File     sys.FD   // its memory file; NoFD in the owner itself, which calls Adopt
 	Process  *Process // nil if its private memory is out of reach
+	Budget   *Budget  // nil for no bound
 }
 
 // Space is one owner's registered memory, as seen from this process. It is safe
@@ -28,8 +27,11 @@ type Space struct {
 	file    sys.FD
 	process *Process
 
-	mapping sync.Mutex // serialises changes to views
-	views   [rows / viewsPerPage]atomic.Pointer[viewPage]
+	budget *Budget
+
+	changing sync.Mutex // serialises changes to views and mappings
+	mappings map[fileRange]*mapping
+	views    [rows / viewsPerPage]atomic.Pointer[viewPage]
 }
 
 const viewsPerPage = 512
@@ -40,18 +42,21 @@ type viewPage [viewsPerPage]atomic.Pointer[view]
 type view struct {
 	serial uint64
 	bytes  []byte
-	mapped []byte // to unmap; nil if the bytes are the owner's own
+	within *mapping // nil if someone else keeps the bytes mapped
 }
 
 // NewSpace returns the view of an owner's regions from the owner itself or from a peer.
 func NewSpace(o Owner) *Space {
-	return &Space{table: table{entriesIn(o.KeyTable), o.Salt, o.PID}, file: o.File, process: o.Process}
+	return &Space{
+		table: table{entriesIn(o.KeyTable), o.Salt, o.PID}, file: o.File, process: o.Process,
+		budget: o.Budget, mappings: map[fileRange]*mapping{},
+	}
 }
 
 // Adopt tells the owner's own Space which bytes a new region is. With nil it lets them go.
 func (s *Space) Adopt(key ib.LKey, bytes []byte) {
-	s.mapping.Lock()
-	defer s.mapping.Unlock()
+	s.changing.Lock()
+	defer s.changing.Unlock()
 	if e := s.find(uint32(key), localKey); e != nil && bytes != nil {
 		s.setView(s.row(uint32(key)), &view{serial: e.serial, bytes: bytes})
 	} else {
@@ -62,17 +67,10 @@ func (s *Space) Adopt(key ib.LKey, bytes []byte) {
 // Close unmaps what the Space mapped.
 func (s *Space) Close() {
 	for i := range s.views {
-		if page := s.views[i].Swap(nil); page != nil {
-			for j := range page {
-				page[j].Load().unmap()
-			}
-		}
+		s.views[i].Store(nil)
 	}
-}
-
-func (v *view) unmap() {
-	if v != nil && v.mapped != nil {
-		sys.Unmap(v.mapped)
+	for _, m := range s.mappings {
+		s.unmap(m)
 	}
 }
 
@@ -92,21 +90,24 @@ func (s *Space) setView(row uint32, v *view) {
 	if page.Load() == nil {
 		page.Store(new(viewPage))
 	}
-	page.Load()[row%viewsPerPage].Swap(v).unmap()
+	if old := page.Load()[row%viewsPerPage].Swap(v); old != nil && old.within != nil {
+		if old.within.users--; old.within.users == 0 {
+			s.unmap(old.within)
+		}
+	}
 }
 
 func (s *Space) mapRegion(row uint32, e *entry) (*view, error) {
-	s.mapping.Lock()
-	defer s.mapping.Unlock()
+	s.changing.Lock()
+	defer s.changing.Unlock()
 	if v := s.view(row, e); v != nil {
 		return v, nil
 	}
-	slack := e.Backing % uint64(os.Getpagesize())
-	mapped, err := s.file.Map(e.Backing-slack, slack+e.Length)
+	m, err := s.useMapping(&e.Region)
 	if err != nil {
-		return nil, fmt.Errorf("cannot map a region of %d B: %w", e.Length, err)
+		return nil, err
 	}
-	v := &view{serial: e.serial, bytes: mapped[slack:], mapped: mapped}
+	v := &view{serial: e.serial, bytes: m.bytes[e.Backing-m.start:][:e.Length], within: m}
 	s.setView(row, v)
 	return v, nil
 }
@@ -114,10 +115,14 @@ func (s *Space) mapRegion(row uint32, e *entry) (*view, error) {
 var errOutOfReach = errors.New("private memory that this process cannot reach")
 
 // resolve checks a, and sets span to the n bytes that start skip bytes into it.
-func (s *Space) resolve(span *Span, a *access, skip, n uint64) (err error) {
+func (d Domain) resolve(span *Span, a *access, skip, n uint64) (err error) {
+	s := d.space
 	e := s.find(a.key, a.role)
 	if v := e.judge(a.pd, a.need, a.addr, a.length); v != allowed {
 		return s.explain(*a, e, v)
+	}
+	if e.only != 0 && e.only != d.qp {
+		return s.explain(*a, e, wrongQP)
 	}
 	offset, row := a.addr-e.Addr+skip, s.row(a.key)
 	v := s.view(row, e)
@@ -141,10 +146,14 @@ func (s *Space) resolve(span *Span, a *access, skip, n uint64) (err error) {
 type Domain struct {
 	space *Space
 	pd    uint32
+	qp    ib.QPN
 }
 
 // Domain returns the regions of protection domain pd.
-func (s *Space) Domain(pd uint32) Domain { return Domain{s, pd} }
+func (s *Space) Domain(pd uint32) Domain { return Domain{space: s, pd: pd} }
+
+// Through returns the domain as one queue pair sees it, which matters for windows.
+func (d Domain) Through(qp ib.QPN) Domain { return Domain{d.space, d.pd, qp} }
 
 // LocalBytes is the short form of Local, for one entry that is mapped here already.
 // It returns nil for anything else, allowed or not.
@@ -158,7 +167,7 @@ func (d Domain) RemoteBytes(addr *ib.RemoteAddr, length uint64, need ib.Access) 
 }
 
 func (d Domain) bytes(key uint32, r role, need ib.Access, addr, length uint64) []byte {
-	if e := d.space.find(key, r); e.judge(d.pd, need, addr, length) == allowed {
+	if e := d.space.find(key, r); e.judge(d.pd, need, addr, length) == allowed && e.only == 0 {
 		if v := d.space.view(d.space.row(key), e); v != nil {
 			return v.bytes[addr-e.Addr:][:length]
 		}
@@ -179,7 +188,7 @@ func (d Domain) Local(spans []Span, list []ib.SGE, offset, n uint64, need ib.Acc
 		take := min(n, length-offset)
 		spans = append(spans, Span{})
 		a := access{addr: sge.Addr, length: length, key: uint32(sge.LKey), pd: d.pd, need: need, role: localKey}
-		if err := d.space.resolve(&spans[len(spans)-1], &a, offset, take); err != nil {
+		if err := d.resolve(&spans[len(spans)-1], &a, offset, take); err != nil {
 			return spans[:0], err
 		}
 		offset, n = 0, n-take
@@ -195,7 +204,7 @@ func (d Domain) Remote(spans []Span, addr ib.RemoteAddr, length, offset, n uint6
 	}
 	spans = append(spans, Span{})
 	a := access{addr: addr.Addr, length: length, key: uint32(addr.RKey), pd: d.pd, need: need, role: remoteKey}
-	if err := d.space.resolve(&spans[len(spans)-1], &a, offset, n); err != nil {
+	if err := d.resolve(&spans[len(spans)-1], &a, offset, n); err != nil {
 		return spans[:0], err
 	}
 	return spans, nil

@@ -24,8 +24,12 @@ type entry struct {
 	keys   uint64 // the lkey above the rkey; 0 when the row is not in force
 	serial uint64 // tells this registration from others in the same row
 	Region
-	_ [64 - 16 - unsafe.Sizeof(Region{})]byte
+	only   ib.QPN // the one queue pair that may use it, or 0 for all
+	window bool
 }
+
+// An entry is exactly one cache line.
+var _ [64]byte = [unsafe.Sizeof(entry{})]byte{}
 
 // A key is 6 random bits, its row hidden by the table's salt, and a random 8-bit tag.
 const (
@@ -34,7 +38,7 @@ const (
 	rows     = 1 << rowBits
 )
 
-// MaxRegions is the number of regions that one owner can have.
+// MaxRegions is the number of regions and windows that one owner can have.
 const MaxRegions = rows
 
 // role is the shift that brings one of an entry's keys to the low half.
@@ -97,6 +101,7 @@ const (
 	wrongPD
 	missingRight
 	outOfRange
+	wrongQP
 )
 
 func (e *entry) judge(pd uint32, need ib.Access, addr, length uint64) violation {
@@ -119,18 +124,24 @@ func (t *table) explain(a access, e *entry, v violation) error {
 	if v == unknownKey {
 		return fmt.Errorf("%s: %s", what, t.guessMistake(a))
 	}
-	region := fmt.Sprintf("(%d B at %#x, pid %d)", e.Length, e.Addr, t.pid)
+	noun, made := "region", "registered"
+	if e.window {
+		noun, made = "window", "bound"
+	}
+	region := fmt.Sprintf("%s (%d B at %#x, pid %d)", noun, e.Length, e.Addr, t.pid)
 	switch {
+	case v == wrongQP:
+		return fmt.Errorf("%s: its %s is of type 2, and works only through qp %v, which bound it", what, region, e.only)
 	case v == wrongPD:
-		return fmt.Errorf("%s: its region %s is in another protection domain than the queue pair", what, region)
+		return fmt.Errorf("%s: its %s is in another protection domain than the queue pair", what, region)
 	case v == missingRight:
-		return fmt.Errorf("%s: its region %s was registered without %v", what, region, a.need&^e.Access)
+		return fmt.Errorf("%s: its %s was %s without %v", what, region, made, a.need&^e.Access)
 	case a.addr < e.Addr:
-		return fmt.Errorf("%s starts %d B before its region %s", what, e.Addr-a.addr, region)
+		return fmt.Errorf("%s starts %d B before its %s", what, e.Addr-a.addr, region)
 	case a.addr-e.Addr > e.Length:
-		return fmt.Errorf("%s starts %d B past its region %s", what, a.addr-e.Addr-e.Length, region)
+		return fmt.Errorf("%s starts %d B past its %s", what, a.addr-e.Addr-e.Length, region)
 	default:
-		return fmt.Errorf("%s ends %d B past its region %s", what, a.addr-e.Addr+a.length-e.Length, region)
+		return fmt.Errorf("%s ends %d B past its %s", what, a.addr-e.Addr+a.length-e.Length, region)
 	}
 }
 
@@ -144,5 +155,5 @@ func (t *table) guessMistake(a access) string {
 	case a.key == 0:
 		return "the key was never set"
 	}
-	return fmt.Sprintf("pid %d has no region with that key; it was deregistered, or belongs to another process or opening of the device", t.pid)
+	return fmt.Sprintf("pid %d has no region with that key; it was deregistered or invalidated, or belongs to another process or opening of the device", t.pid)
 }

@@ -69,8 +69,8 @@ func (m *Machine) executeFetch(p *Packet, kind wire.Kind) (fault, error) {
 	if kind == wire.ReadRequest {
 		a.length = uint64(p.DMALength)
 	}
-	switch {
-	case r.answers.count >= m.attr.MaxDestRdAtomic && !r.answers.at(0).everSent:
+	switch surplus := r.answers.count - m.attr.MaxDestRdAtomic; {
+	case surplus >= 0 && !r.answers.at(surplus).everSent:
 		return inadmissible, fmt.Errorf("%v: more reads and atomics are in flight than the responder's MaxDestRdAtomic of %d; "+
 			"the requester's MaxRdAtomic must not exceed it", kind, m.attr.MaxDestRdAtomic)
 	case a.length > rules.MaxMessage || p.Length > 0:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/memreg"
@@ -72,15 +73,23 @@ func (m *Machine) progress(now time.Duration, acked uint64) {
 	if acked < r.next {
 		m.startAckTimer(now)
 	}
-	w := r.pending.at(0)
-	if acked < w.end {
-		return
+	if acked == r.pending.at(0).end {
+		m.completeWork()
+		m.noteDrained()
 	}
+}
+
+// completeWork ends the oldest work with success.
+func (m *Machine) completeWork() {
+	r := &m.req
+	w := r.pending.at(0)
 	if rules.Fetches(w.op.Kind) {
 		r.fetching--
 	}
 	if w.Flags&ib.SendSignaled != 0 {
-		m.config.Queues.CompleteSend(rules.Sent(&w.Request, w.length))
+		var c ring.Completion
+		rules.Sent(&c, &w.Request, w.length)
+		m.config.Queues.CompleteSend(c)
 	}
 	m.stats.Requests++
 	r.pending.pop()

@@ -72,6 +72,7 @@ type end struct {
 	recvs              []ring.Receive
 	nextSend, nextRecv int
 	sent, received     []ring.Completion
+	events             []ib.EventType
 }
 
 func newEnd(t testing.TB, num ib.QPN, o options) *end {
@@ -87,7 +88,9 @@ func newEnd(t testing.TB, num ib.QPN, o options) *end {
 	if o.memory == nil {
 		o.memory = r.Space().Domain(e.pd)
 	}
-	e.Machine = qp.New(qp.Config{Num: num, Cap: ib.QPCap{MaxSendWR: 32}, Queues: e, Memory: o.memory, Burst: o.burst})
+	e.Machine = qp.New(qp.Config{
+		Type: ib.RC, Num: num, Cap: ib.QPCap{MaxSendWR: 32}, Queues: e, Adapter: e, Memory: o.memory, RecvMemory: o.memory, Burst: o.burst,
+	})
 	return e
 }
 
@@ -123,6 +126,14 @@ func (e *end) NextRecv(r *ring.Receive) bool {
 
 func (e *end) CompleteSend(c ring.Completion) { e.sent = append(e.sent, c) }
 func (e *end) CompleteRecv(c ring.Completion) { e.received = append(e.received, c) }
+
+func (e *end) Raise(event ib.EventType) { e.events = append(e.events, event) }
+
+func (e *end) Address(uint32) (*ib.AHAttr, error) { return &ib.AHAttr{}, nil }
+func (e *end) Bind(b ring.Bind) error             { return e.registry.Bind(e.registry.Space().Domain(e.pd), b) }
+func (e *end) Invalidate(key ib.RKey) error {
+	return e.registry.Invalidate(e.registry.Space().Domain(e.pd), key)
+}
 
 func (e *end) list(offset, n int) []ib.SGE {
 	return []ib.SGE{{Addr: base + uint64(offset), Length: uint32(n), LKey: e.lkey}}

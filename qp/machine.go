@@ -29,6 +29,16 @@ type Queues interface {
 	CompleteRecv(c ring.Completion)
 }
 
+// Adapter is what a machine needs of the objects around it.
+type Adapter interface {
+	// Raise reports an asynchronous event of the queue pair's.
+	Raise(event ib.EventType)
+	// Address returns the address vector of an address handle.
+	Address(handle uint32) (*ib.AHAttr, error)
+	Bind(b ring.Bind) error
+	Invalidate(key ib.RKey) error
+}
+
 // Memory checks a machine's accesses to registered memory, as [memreg.Domain] does.
 type Memory interface {
 	Local(spans []memreg.Span, list []ib.SGE, offset, n uint64, need ib.Access) ([]memreg.Span, error)
@@ -37,11 +47,16 @@ type Memory interface {
 
 // Config is what a machine is given for life.
 type Config struct {
-	_      [0]func()
-	Num    ib.QPN
-	Cap    ib.QPCap
-	Queues Queues
-	Memory Memory
+	_       [0]func()
+	Type    ib.QPType
+	Num     ib.QPN
+	Cap     ib.QPCap
+	PortMTU ib.MTU // bounds a datagram
+	Queues  Queues
+	Adapter Adapter
+	Memory  Memory
+	// RecvMemory holds the receive buffers: a shared receive queue has its own protection domain.
+	RecvMemory Memory
 	// Burst is the most payload that one Packet may stand for. With less than two
 	// path MTUs, each Packet is one packet.
 	Burst uint64
@@ -57,8 +72,13 @@ type Packet struct {
 	// Payload refers to the sender's memory. It is valid until the next call that
 	// asks the sender for a packet.
 	Payload []memreg.Span
-	// Why explains a NAK, where the link can carry that.
+	// Why explains a NAK, where the link can carry that, or the receiver's Verdict.
 	Why error
+
+	// Address is where a datagram goes. The link fills in the rest for its receiver.
+	Address *ib.AHAttr
+	GRH     *[ib.GRHSize]byte // nil if it has none
+	SLID    ib.LID
 }
 
 // Stats counts what a machine has done since it was made.
@@ -73,25 +93,31 @@ type Stats struct {
 	Drops                        [verdicts]uint64 // by Verdict
 }
 
-// Machine is one reliable connection's end.
+// Machine is the transport of one queue pair.
 type Machine struct {
-	config  Config
-	attr    ib.QPAttr // its PSNs are as last set; the live ones are in req and resp
-	req     requester
-	resp    responder
-	failure error
-	stats   Stats
+	config    Config
+	transport wire.Transport
+	attr      ib.QPAttr // its PSNs are as last set; the live ones are in req and resp
+	req       requester
+	resp      responder
+	failure   error
+	stats     Stats
 }
+
+var transports = map[ib.QPType]wire.Transport{ib.RC: wire.RC, ib.UC: wire.UC, ib.UD: wire.UD}
 
 // New returns a machine in the RESET state.
 func New(config Config) *Machine {
-	m := &Machine{config: config}
+	m := &Machine{config: config, transport: transports[config.Type]}
 	m.reset()
 	return m
 }
 
 func (m *Machine) reset() {
 	m.attr = ib.QPAttr{Cap: m.config.Cap}
+	if m.transport == wire.UD {
+		m.attr.PathMTU = m.config.PortMTU
+	}
 	m.req, m.resp, m.failure = requester{}, responder{}, nil
 }
 
@@ -110,7 +136,7 @@ func (m *Machine) Attr() ib.QPAttr {
 // Stats returns the counters.
 func (m *Machine) Stats() Stats { return m.stats }
 
-// Failure says why the machine is in the ERR state, and matches the status that
+// Failure says why the machine is in the ERR or SQE state, and matches the status that
 // this gave. It is nil in other states.
 func (m *Machine) Failure() error { return m.failure }
 
@@ -123,12 +149,22 @@ func (m *Machine) Fail(why error) {
 	}
 }
 
-// Flush completes all posted work with an error, if the machine is in the ERR state.
+// Flush completes posted work with an error: all of it in the ERR state, and sends in SQE.
 func (m *Machine) Flush() {
-	if m.attr.State == ib.StateErr {
+	if m.attr.State >= ib.StateSQE {
 		m.flushSends()
+	}
+	if m.attr.State == ib.StateErr {
 		m.flushReceives()
 	}
+}
+
+// InHand returns how many sends and receives the machine has taken and not completed.
+func (m *Machine) InHand() (sends, receives int) {
+	if m.resp.holding {
+		receives = 1
+	}
+	return m.req.pending.count, receives
 }
 
 // HandlePacket takes in a packet for this queue pair.
@@ -147,12 +183,25 @@ func (m *Machine) dispatch(now time.Duration, p *Packet) Verdict {
 	switch shape := p.Opcode.Shape(); {
 	case !m.receives():
 		return WrongState
+	case shape.Transport != m.transport:
+		return WrongTransport
 	case shape.Kind.IsResponse():
 		return m.handleResponse(now, p, shape)
+	case m.transport == wire.UD:
+		return m.handleDatagram(p, shape)
 	default:
+		if m.awaitsFirstPacket() {
+			m.resp.established = true
+			m.config.Adapter.Raise(ib.EventCommEst)
+		}
+		if m.transport == wire.UC {
+			return m.handleUnreliable(p, shape)
+		}
 		return m.handleRequest(p, shape)
 	}
 }
+
+func (m *Machine) awaitsFirstPacket() bool { return m.attr.State == ib.StateRTR && !m.resp.established }
 
 func (m *Machine) receives() bool { return m.attr.State >= ib.StateRTR && m.attr.State != ib.StateErr }
 

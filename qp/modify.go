@@ -16,27 +16,49 @@ type transition struct{ from, to ib.QPState }
 type masks struct{ required, optional ib.AttrMask }
 
 const (
-	initAttrs    = ib.AttrPKeyIndex | ib.AttrPort | ib.AttrAccessFlags
-	retryAttrs   = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxRdAtomic
-	responseAttr = ib.AttrMaxDestRdAtomic | ib.AttrMinRNRTimer
-	migration    = ib.AttrAltPath | ib.AttrPathMigState
-	runningAttrs = ib.AttrCurState | ib.AttrAccessFlags | ib.AttrMinRNRTimer | migration
+	placement = ib.AttrPKeyIndex | ib.AttrPort
+	path      = ib.AttrAV | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrRQPSN
+	retrying  = ib.AttrTimeout | ib.AttrRetryCount | ib.AttrRNRRetry | ib.AttrMaxRdAtomic
+	answering = ib.AttrMaxDestRdAtomic | ib.AttrMinRNRTimer
+	migration = ib.AttrAltPath | ib.AttrPathMigState
+	access    = ib.AttrAccessFlags
+
+	runningUD = ib.AttrCurState | ib.AttrQKey
+	runningUC = ib.AttrCurState | access | migration
+	runningRC = runningUC | ib.AttrMinRNRTimer
+	pausedUC  = ib.AttrPKeyIndex | ib.AttrAV | access | migration
 )
 
 // transitions lists every move but those to RESET and ERR, which take no attributes.
-var transitions = map[transition]masks{
-	{ib.StateReset, ib.StateInit}: {required: initAttrs},
-	{ib.StateInit, ib.StateInit}:  {optional: initAttrs},
-	{ib.StateInit, ib.StateRTR}: {
-		required: ib.AttrAV | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrRQPSN | responseAttr,
-		optional: ib.AttrAltPath | ib.AttrAccessFlags | ib.AttrPKeyIndex,
+var transitions = map[transition]map[ib.QPType]masks{
+	{ib.StateReset, ib.StateInit}: {
+		ib.UD: {required: placement | ib.AttrQKey}, ib.UC: {required: placement | access}, ib.RC: {required: placement | access},
 	},
-	{ib.StateRTR, ib.StateRTS}: {required: ib.AttrSQPSN | retryAttrs, optional: runningAttrs},
-	{ib.StateRTS, ib.StateRTS}: {optional: runningAttrs},
-	{ib.StateRTS, ib.StateSQD}: {optional: ib.AttrEnSQDAsyncNotify},
-	{ib.StateSQD, ib.StateRTS}: {optional: runningAttrs},
-	{ib.StateSQD, ib.StateSQD}: {optional: initAttrs | ib.AttrAV | retryAttrs | responseAttr | migration},
+	{ib.StateInit, ib.StateInit}: {
+		ib.UD: {optional: placement | ib.AttrQKey}, ib.UC: {optional: placement | access}, ib.RC: {optional: placement | access},
+	},
+	{ib.StateInit, ib.StateRTR}: {
+		ib.UD: {optional: ib.AttrPKeyIndex | ib.AttrQKey},
+		ib.UC: {path, ib.AttrAltPath | access | ib.AttrPKeyIndex},
+		ib.RC: {path | answering, ib.AttrAltPath | access | ib.AttrPKeyIndex},
+	},
+	{ib.StateRTR, ib.StateRTS}: {
+		ib.UD: {ib.AttrSQPSN, runningUD}, ib.UC: {ib.AttrSQPSN, runningUC}, ib.RC: {ib.AttrSQPSN | retrying, runningRC},
+	},
+	{ib.StateRTS, ib.StateRTS}: running,
+	{ib.StateSQD, ib.StateRTS}: running,
+	{ib.StateRTS, ib.StateSQD}: {
+		ib.UD: {optional: ib.AttrEnSQDAsyncNotify}, ib.UC: {optional: ib.AttrEnSQDAsyncNotify}, ib.RC: {optional: ib.AttrEnSQDAsyncNotify},
+	},
+	{ib.StateSQD, ib.StateSQD}: {
+		ib.UD: {optional: ib.AttrPKeyIndex | ib.AttrQKey},
+		ib.UC: {optional: pausedUC},
+		ib.RC: {optional: pausedUC | ib.AttrPort | retrying | answering},
+	},
+	{ib.StateSQE, ib.StateRTS}: {ib.UD: {optional: runningUD}, ib.UC: {optional: ib.AttrCurState | access}},
 }
+
+var running = map[ib.QPType]masks{ib.UD: {optional: runningUD}, ib.UC: {optional: runningUC}, ib.RC: {optional: runningRC}}
 
 // Modify changes the attributes that mask names. On an error it changes nothing.
 // checkPort judges what depends on the port, given the attributes as they would be.
@@ -46,7 +68,7 @@ func (m *Machine) Modify(attr ib.QPAttr, mask ib.AttrMask, checkPort func(*ib.QP
 		move.to = attr.State
 	}
 	next := merge(m.attr, attr, mask)
-	err := checkMask(move, mask)
+	err := checkMask(m.config.Type, move, mask)
 	if err == nil {
 		err = m.checkValues(&next, move, mask)
 	}
@@ -63,22 +85,24 @@ func (m *Machine) Modify(attr ib.QPAttr, mask ib.AttrMask, checkPort func(*ib.QP
 	case ib.StateErr:
 		m.Fail(errs.New(ib.StatusWRFlushErr, "it was moved to ERR by a call to modify it"))
 	default:
-		m.attr, m.attr.State = next, move.to
+		m.Flush() // what was posted in SQE does not run
+		m.attr, m.attr.State, m.failure = next, move.to, nil
+		if move.from != move.to {
+			m.attr.EnSQDAsyncNotify = mask&ib.AttrEnSQDAsyncNotify != 0 && attr.EnSQDAsyncNotify
+		}
+		m.noteDrained()
 		if mask&ib.AttrRQPSN != 0 {
 			m.resp.expected = next.RQPSN.Add(0)
 		}
 		if mask&ib.AttrSQPSN != 0 {
 			m.req.origin = next.SQPSN.Add(0)
 		}
-		if mask&ib.AttrMaxDestRdAtomic != 0 {
-			m.resp.answers.limit(next.MaxDestRdAtomic)
-		}
 	}
 	return nil
 }
 
-func checkMask(move transition, mask ib.AttrMask) error {
-	rule, found := transitions[move]
+func checkMask(t ib.QPType, move transition, mask ib.AttrMask) error {
+	rule, found := transitions[move][t]
 	if !found && move.to != ib.StateReset && (move.to != ib.StateErr || move.from == ib.StateReset) {
 		if mask&ib.AttrState == 0 {
 			return errs.Invalid("mask lacks AttrState, and no attribute can change in %v", move.from)
@@ -108,6 +132,8 @@ func (m *Machine) checkValues(a *ib.QPAttr, move transition, mask ib.AttrMask) e
 		return errs.Invalid("CurState is %v, but the queue pair is in %v", a.CurState, move.from)
 	case a.AccessFlags&^grantable != 0:
 		return errs.Invalid("AccessFlags has %v, which a queue pair cannot grant", a.AccessFlags&^grantable)
+	case a.QKey&ib.QKeyOwn != 0:
+		return errs.New(syscall.EPERM, "QKey %v has its top bit set, which needs privilege; choose one below 0x80000000", a.QKey)
 	case m.draining() && move.to == ib.StateSQD && mask&^ib.AttrState != 0:
 		return errs.New(syscall.EBUSY, "the send queue is still draining; wait until a query shows SQDraining false")
 	}
@@ -138,6 +164,7 @@ func merge(a, b ib.QPAttr, mask ib.AttrMask) ib.QPAttr {
 	take(&a.AccessFlags, b.AccessFlags, mask&ib.AttrAccessFlags)
 	take(&a.PKeyIndex, b.PKeyIndex, mask&ib.AttrPKeyIndex)
 	take(&a.Port, b.Port, mask&ib.AttrPort)
+	take(&a.QKey, b.QKey, mask&ib.AttrQKey)
 	take(&a.AV, b.AV, mask&ib.AttrAV)
 	take(&a.PathMTU, b.PathMTU, mask&ib.AttrPathMTU)
 	take(&a.DestQPN, b.DestQPN, mask&ib.AttrDestQPN)

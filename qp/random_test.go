@@ -60,7 +60,7 @@ func plan(rng *rand.Rand, from, to *end, half int, models map[*end][]byte) (rece
 			id := uint64(len(receives))
 			c := ring.Completion{WRID: id, Position: id, Opcode: ib.WCRecv, ByteLen: uint32(n)}
 			if op != ib.OpSend {
-				c.Flags, c.Imm = ib.WCWithImm, r.Imm
+				c.Flags, c.Imm = uint8(ib.WCWithImm), r.Imm
 			}
 			if op == ib.OpRDMAWriteWithImm {
 				c.Opcode = ib.WCRecvRDMAWithImm

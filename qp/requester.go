@@ -17,6 +17,8 @@ const (
 	window = 1 << 23
 	// ackEvery is the longest stretch of a message that asks for no acknowledgement.
 	ackEvery = 64
+	// maxPending bounds the requests in flight, and so the memory that a queue pair can tie up.
+	maxPending = 128
 )
 
 // work is a send request that has been taken from the queue and not yet completed.
@@ -69,6 +71,13 @@ func (m *Machine) draining() bool {
 	return m.attr.State == ib.StateSQD && m.req.acked < m.req.begunEnd()
 }
 
+func (m *Machine) noteDrained() {
+	if m.attr.EnSQDAsyncNotify && m.attr.State == ib.StateSQD && !m.draining() {
+		m.attr.EnSQDAsyncNotify = false
+		m.config.Adapter.Raise(ib.EventSQDrained)
+	}
+}
+
 // begunEnd returns the packet after the last message that has been begun.
 func (r *requester) begunEnd() uint64 {
 	if n := r.pending.count; n > 0 && r.pending.at(n-1).first >= r.high {
@@ -83,14 +92,14 @@ func (m *Machine) NextRequest(now time.Duration, p *Packet) bool {
 	if m.attr.State != ib.StateRTS && m.attr.State != ib.StateSQD || r.rnrDeadline != 0 {
 		return false
 	}
-	if r.cursor == r.pending.count && !m.takeWork() {
+	if m.transport != wire.RC {
+		m.acknowledge(now, r.next) // nothing else will: the last packet has left
+	}
+	w := m.currentWork()
+	if w == nil {
 		return false
 	}
-	w := r.pending.at(r.cursor)
 	begins := w.first == r.high
-	if begins && !m.mayBegin(w) {
-		return false
-	}
 	var advance uint64
 	if w.fault == nil {
 		advance, w.fault = m.build(p, w)
@@ -120,9 +129,41 @@ func (m *Machine) NextRequest(now time.Duration, p *Packet) bool {
 	return true
 }
 
+// currentWork returns the work whose turn it is, or nil. On the way it performs the
+// work that needs no packet, once all before that has completed.
+func (m *Machine) currentWork() *work {
+	for r := &m.req; r.cursor < r.pending.count || m.takeWork(); m.completeWork() {
+		w := r.pending.at(r.cursor)
+		switch {
+		case w.first == r.high && !m.mayBegin(w):
+			return nil
+		case w.fault != nil || w.op.Kind != wire.Reserved:
+			return w
+		case r.cursor > 0:
+			return nil
+		}
+		if w.fault = m.performLocally(w); w.fault != nil {
+			return w
+		}
+	}
+	return nil
+}
+
+func (m *Machine) performLocally(w *work) (err error) {
+	if w.Opcode == ib.OpBindMW {
+		err = m.config.Adapter.Bind(w.Bind())
+	} else {
+		err = m.config.Adapter.Invalidate(ib.RKey(w.Imm))
+	}
+	if err != nil {
+		return errs.New(ib.StatusMWBindErr, "%v: %v", w.Opcode, err)
+	}
+	return nil
+}
+
 func (m *Machine) takeWork() bool {
 	r := &m.req
-	if m.attr.State != ib.StateRTS || r.pending.count >= m.config.Cap.MaxSendWR {
+	if m.attr.State != ib.StateRTS || r.pending.count >= min(m.config.Cap.MaxSendWR, maxPending) {
 		return false
 	}
 	w := r.pending.spare()
@@ -130,12 +171,15 @@ func (m *Machine) takeWork() bool {
 		return false
 	}
 	w.op = rules.Of(w.Opcode)
-	w.length, w.fault = rules.Measure(&w.Request, m.attr.MaxRdAtomic)
+	w.length, w.fault = rules.Measure(&w.Request, m.config.Type, m.attr.PathMTU, m.attr.MaxRdAtomic)
 	if w.fault != nil {
 		w.fault = errs.New(w.fault, "%v: %v", w.Opcode, w.fault)
 	}
-	w.first, w.end = r.assigned, r.assigned+m.packets(w.length)
-	r.assigned = w.end
+	w.first = r.assigned
+	if w.op.Kind != wire.Reserved {
+		r.assigned += m.packets(w.length)
+	}
+	w.end = r.assigned
 	r.pending.push()
 	return true
 }
@@ -163,20 +207,22 @@ func (m *Machine) build(p *Packet, w *work) (uint64, error) {
 	}
 
 	count, length := m.run(w.length - offset)
-	shape := wire.Shape{Kind: w.op.Kind, First: offset == 0, Last: r.next+count == w.end}
-	shape.Imm = w.op.Imm && shape.Last
+	shape := wire.Shape{Transport: m.transport, Kind: w.op.Kind, First: offset == 0, Last: r.next+count == w.end}
+	shape.Imm, shape.Inv = w.op.Imm && shape.Last, w.op.Inv && shape.Last
 	m.start(p, shape.Opcode(), r.psn(r.next))
 	p.Count, p.Length = count, length
-	p.AckReq = shape.Last || (r.next+count)/ackEvery != r.next/ackEvery
+	p.AckReq = m.transport == wire.RC && (shape.Last || (r.next+count)/ackEvery != r.next/ackEvery)
 	p.Solicited = shape.Last && w.Flags&ib.SendSolicited != 0 && rules.UsesReceive(shape.Kind, shape.Imm)
-	if shape.Imm {
+	if shape.Imm || shape.Inv {
 		p.Imm = w.Imm
 	}
 	if shape.Kind == wire.Write && shape.First {
 		p.Remote, p.DMALength = w.Remote, uint32(w.length)
 	}
 	var err error
-	p.Payload, err = m.localSpans(w, offset, length)
+	if p.Payload, err = m.localSpans(w, offset, length); err == nil && m.transport == wire.UD {
+		err = m.address(p, w)
+	}
 	return count, err
 }
 
@@ -238,12 +284,21 @@ func (m *Machine) abandonRequest(psn ib.PSN, why error) {
 	r.next, w.fault = packet, w.localFault(why)
 }
 
-// failWork completes the oldest work with the status that why matches, and moves to ERR.
+// failWork completes the oldest work with the status that why matches. That ends a
+// reliable connection, and only the send queue of the other types.
 func (m *Machine) failWork(why error) {
 	w := m.req.pending.at(0)
 	m.config.Queues.CompleteSend(ring.Completion{WRID: w.WRID, Position: w.Position, Status: statusOf(why)})
 	m.req.pending.pop()
-	m.Fail(errs.New(why, "request %d failed with %v: %v", w.WRID, statusOf(why), why))
+	why = errs.New(why, "request %d failed with %v: %v", w.WRID, statusOf(why), why)
+	if m.transport == wire.RC {
+		m.Fail(why)
+		return
+	}
+	r := &m.req
+	r.acked, r.next, r.high, r.cursor = r.assigned, r.assigned, r.assigned, 0
+	m.attr.State, m.failure = ib.StateSQE, why
+	m.Flush()
 }
 
 func (m *Machine) flushSends() {

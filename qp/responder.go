@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/softhca/softhca/ib"
-	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/wire"
@@ -14,9 +13,10 @@ import (
 
 // responder executes requests, and answers them.
 type responder struct {
-	expected ib.PSN
-	msn      uint32
-	nakSent  bool // for the expected PSN; later packets are dropped until it comes
+	expected    ib.PSN
+	msn         uint32
+	nakSent     bool // for the expected PSN; later packets are dropped until it comes
+	established bool // a packet has come
 
 	// The send or write that is arriving.
 	open   wire.Kind // Reserved between messages
@@ -72,6 +72,8 @@ func (m *Machine) handleRequest(p *Packet, shape wire.Shape) Verdict {
 	case errors.Is(why, memreg.ErrSource):
 		p.Why = why
 		return Unreadable
+	case f == badInvalidation:
+		m.refuse(p.PSN.Add(p.Count-1), f, why)
 	case f != noFault:
 		m.refuse(p.PSN, f, why)
 	}
@@ -99,16 +101,18 @@ func (m *Machine) execute(p *Packet, shape wire.Shape) (fault, error) {
 		return badOpcode, fmt.Errorf("%v continues a message that has not begun", p.Opcode)
 	}
 	if err := rules.Admit(shape.Kind, p.Remote.Addr, m.attr.AccessFlags, m.attr.MaxDestRdAtomic); err != nil {
-		return inadmissible, fmt.Errorf("%v: %w", shape.Kind, err)
+		f := inadmissible
+		if errors.Is(err, rules.ErrNotGranted) {
+			f = notGranted
+		}
+		return f, fmt.Errorf("%v: %w", shape.Kind, err)
 	}
 	if rules.Fetches(shape.Kind) {
 		return m.executeFetch(p, shape.Kind)
 	}
 
-	if rules.UsesReceive(shape.Kind, shape.Imm) && !r.holding {
-		if r.holding = m.config.Queues.NextRecv(&r.receive); !r.holding {
-			return noReceive, nil
-		}
+	if rules.UsesReceive(shape.Kind, shape.Imm) && !m.holdReceive() {
+		return noReceive, nil
 	}
 	if !m.wellCut(p, shape) {
 		return badLength, fmt.Errorf("%v of %d B in %d packets %w of %v", shape.Kind, p.Length, p.Count, errMiscut, m.attr.PathMTU)
@@ -123,23 +127,45 @@ func (m *Machine) execute(p *Packet, shape wire.Shape) (fault, error) {
 	if f, why := place(p, shape); f != noFault {
 		return f, why
 	}
+	if shape.Inv {
+		if err := m.config.Adapter.Invalidate(ib.RKey(p.Imm)); err != nil {
+			return badInvalidation, fmt.Errorf("send with invalidate: %w", err)
+		}
+	}
 	m.advance(p, shape)
 	return noFault, nil
 }
 
+// holdReceive takes a receive for the message, unless one is left from a message that was dropped.
+func (m *Machine) holdReceive() bool {
+	r := &m.resp
+	r.holding = r.holding || m.config.Queues.NextRecv(&r.receive)
+	return r.holding
+}
+
+// received returns the completion of the receive that is held.
+func (m *Machine) received(p *Packet, shape wire.Shape, length uint64) (c ring.Completion) {
+	m.resp.holding = false
+	rules.Received(&c, &m.resp.receive, shape.Kind, length, shape.Imm, p.Imm, p.Solicited)
+	if shape.Inv {
+		c.Flags, c.Imm = uint8(ib.WCWithInv), p.Imm
+	}
+	return c
+}
+
 var errMiscut = errors.New("does not fit the responder's path MTU")
 
-func (m *Machine) placeSend(p *Packet, _ wire.Shape) (fault, error) {
+func (m *Machine) placeSend(p *Packet, shape wire.Shape) (fault, error) {
 	r := &m.resp
 	if room := min(rules.Length(r.receive.SGList), rules.MaxMessage); r.placed+p.Length > room {
 		size := "at least "
-		if p.Opcode.Shape().Last {
+		if shape.Last {
 			size = ""
 		}
 		return receiveTooShort, fmt.Errorf("send of %s%d B does not fit the receive of %d B", size, r.placed+p.Length, room)
 	}
 	var err error
-	if r.spans, err = m.config.Memory.Local(r.spans[:0], r.receive.SGList, r.placed, p.Length, ib.AccessLocalWrite); err == nil {
+	if r.spans, err = m.config.RecvMemory.Local(r.spans[:0], r.receive.SGList, r.placed, p.Length, ib.AccessLocalWrite); err == nil {
 		err = memreg.Copy(r.spans, p.Payload)
 	}
 	if err != nil {
@@ -172,65 +198,12 @@ func (m *Machine) advance(p *Packet, shape wire.Shape) {
 	if shape.Last {
 		r.open = wire.Reserved
 		r.msn++
-		// A receive may also be held for an earlier message that could not be read.
 		if rules.UsesReceive(shape.Kind, shape.Imm) {
-			r.holding = false
-			m.config.Queues.CompleteRecv(rules.Received(&r.receive, rules.Arrival{
-				Kind: shape.Kind, Length: r.placed, HasImm: shape.Imm, Imm: p.Imm, Solicited: p.Solicited,
-			}))
+			m.config.Queues.CompleteRecv(m.received(p, shape, r.placed))
 		}
 	}
 	// A waiting NAK is out of date now, and an ACK may as well cover this packet.
-	if p.AckReq || r.verdict.due {
+	if m.transport == wire.RC && (p.AckReq || r.verdict.due) {
 		r.reply(wire.AckUnlimited, r.latest())
-	}
-}
-
-// fault is why the responder does not execute a packet.
-type fault uint8
-
-const (
-	noFault fault = iota
-	noReceive
-	badOpcode
-	inadmissible
-	badLength
-	badKey
-	receiveTooShort
-	badReceive
-)
-
-// consequences gives each fatal fault's NAK, and the status of the receive that the message holds.
-var consequences = [...]struct {
-	nak    wire.Syndrome
-	status ib.Status
-}{
-	badOpcode:       {wire.NAKInvalidRequest, ib.StatusRemInvReqErr},
-	inadmissible:    {wire.NAKInvalidRequest, ib.StatusRemInvReqErr},
-	badLength:       {wire.NAKInvalidRequest, ib.StatusRemInvReqErr},
-	badKey:          {wire.NAKRemoteAccess, ib.StatusLocAccessErr},
-	receiveTooShort: {wire.NAKInvalidRequest, ib.StatusLocLenErr},
-	badReceive:      {wire.NAKRemoteOp, ib.StatusLocProtErr},
-}
-
-// refuse ends the connection over the packet with this PSN.
-func (m *Machine) refuse(psn ib.PSN, f fault, why error) {
-	r, outcome := &m.resp, consequences[f]
-	r.reply(outcome.nak, psn)
-	r.verdict.why = why
-	if !r.holding {
-		m.Fail(errs.New(nakStatuses[outcome.nak], "it refused a request from qp %v: %v", m.attr.DestQPN, why))
-		return
-	}
-	r.holding = false
-	m.config.Queues.CompleteRecv(ring.Completion{WRID: r.receive.WRID, Position: r.receive.Position, Status: outcome.status})
-	m.Fail(errs.New(outcome.status, "receive %d failed with %v: %v", r.receive.WRID, outcome.status, why))
-}
-
-func (m *Machine) flushReceives() {
-	r := &m.resp
-	for r.holding || m.config.Queues.NextRecv(&r.receive) {
-		r.holding = false
-		m.config.Queues.CompleteRecv(flushed(r.receive.WRID, r.receive.Position))
 	}
 }

@@ -1,10 +1,12 @@
 package qp
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/wire"
 )
 
 // Deadline returns when HandleTimeout is next due, or 0 if it is not.
@@ -74,4 +76,21 @@ func (m *Machine) handleRNR(now time.Duration, wait ib.RNRTimer) {
 	r.retries = 0 // the peer is alive
 	r.rewind()
 	r.rnrDeadline = now + wait.Duration()
+}
+
+// Waiting says in words what keeps the oldest request from completing, or returns "".
+func (m *Machine) Waiting() string {
+	switch r := &m.req; {
+	case r.pending.count == 0:
+		return ""
+	case r.rnrDeadline != 0 || r.rnrRetries > 0:
+		return fmt.Sprintf("the peer has no receive posted (try %d)", r.rnrRetries)
+	case r.acked == r.high:
+		return ""
+	case m.transport == wire.RC && m.attr.Timeout == 0:
+		return "no acknowledgement has come, and with Timeout 0 it waits for ever"
+	case r.retries > 0:
+		return fmt.Sprintf("no acknowledgement has come (retry %d of %d)", r.retries, m.attr.RetryCount)
+	}
+	return "a request is in flight"
 }

@@ -11,6 +11,7 @@ import (
 func InStep(from, to *Machine) bool {
 	r := &to.resp
 	return from.attr.State == ib.StateRTS && from.req.pending.count == 0 && to.receives() &&
+		from.transport == to.transport && from.transport != wire.UD && !to.awaitsFirstPacket() &&
 		from.attr.DestQPN == to.config.Num && to.attr.DestQPN == from.config.Num &&
 		from.attr.PathMTU == to.attr.PathMTU && from.req.psn(from.req.high) == r.expected &&
 		r.open == wire.Reserved && !r.holding && !r.verdict.due && !to.OwesData()

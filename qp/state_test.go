@@ -158,7 +158,7 @@ func TestInStepNeedsNothingInHand(t *testing.T) {
 	for _, op := range []ib.Opcode{ib.OpRDMAWrite, ib.OpRDMARead} {
 		p := newPair(t, options{attr: func(_, b *ib.QPAttr) { b.State = ib.StateRTR }})
 		check := func(when string, inStep bool) { want(t, "in step "+when, qp.InStep(p.a.Machine, p.b.Machine), inStep) }
-		check("at the start", true)
+		check("before the packet that raises COMM_EST", false)
 		p.post(op, 0, 8)
 		p.emit()
 		p.deliverAll()

@@ -62,12 +62,12 @@ func TestDataAndCompletions(t *testing.T) {
 			received []ring.Completion
 		}{
 			ib.OpSend:        {ring.Completion{Opcode: ib.WCSend}, []ring.Completion{{Opcode: ib.WCRecv, ByteLen: size}}},
-			ib.OpSendWithImm: {ring.Completion{Opcode: ib.WCSend}, []ring.Completion{{Opcode: ib.WCRecv, ByteLen: size, Flags: ib.WCWithImm, Imm: imm}}},
+			ib.OpSendWithImm: {ring.Completion{Opcode: ib.WCSend}, []ring.Completion{{Opcode: ib.WCRecv, ByteLen: size, Flags: uint8(ib.WCWithImm), Imm: imm}}},
 			ib.OpRDMAWrite:   {sent: ring.Completion{Opcode: ib.WCRDMAWrite}},
 			ib.OpRDMARead:    {sent: ring.Completion{Opcode: ib.WCRDMARead, ByteLen: size}},
 			ib.OpRDMAWriteWithImm: {
 				ring.Completion{Opcode: ib.WCRDMAWrite},
-				[]ring.Completion{{Opcode: ib.WCRecvRDMAWithImm, ByteLen: size, Flags: ib.WCWithImm, Imm: imm}},
+				[]ring.Completion{{Opcode: ib.WCRecvRDMAWithImm, ByteLen: size, Flags: uint8(ib.WCWithImm), Imm: imm}},
 			},
 		} {
 			eachBurst(t, fmt.Sprint(op, "/", n), nil, func(t *testing.T, p *pair) {

@@ -8,12 +8,14 @@ type (
 	GUID        = ib.GUID
 	LID         = ib.LID
 	PKey        = ib.PKey
+	QKey        = ib.QKey
 	QPN         = ib.QPN
 	PSN         = ib.PSN
 	AHAttr      = ib.AHAttr
 	GlobalRoute = ib.GlobalRoute
 	LKey        = ib.LKey
 	RKey        = ib.RKey
+	MWType      = ib.MWType
 	Access      = ib.Access
 	SGE         = ib.SGE
 	RemoteAddr  = ib.RemoteAddr
@@ -35,14 +37,24 @@ type (
 	RNRTimer    = ib.RNRTimer
 	QPCap       = ib.QPCap
 	QPAttr      = ib.QPAttr
+	EventType   = ib.EventType
 )
 
 // The constants of package [ib], which describes them.
 const (
+	QKeyOwn      = ib.QKeyOwn
+	GRHSize      = ib.GRHSize
+	MulticastQPN = ib.MulticastQPN
+
+	MWType1 = ib.MWType1
+	MWType2 = ib.MWType2
+
 	AccessLocalWrite      = ib.AccessLocalWrite
 	AccessRemoteWrite     = ib.AccessRemoteWrite
 	AccessRemoteRead      = ib.AccessRemoteRead
 	AccessRemoteAtomic    = ib.AccessRemoteAtomic
+	AccessMWBind          = ib.AccessMWBind
+	AccessZeroBased       = ib.AccessZeroBased
 	AccessRelaxedOrdering = ib.AccessRelaxedOrdering
 
 	OpRDMAWrite        = ib.OpRDMAWrite
@@ -52,6 +64,9 @@ const (
 	OpRDMARead         = ib.OpRDMARead
 	OpCompareSwap      = ib.OpCompareSwap
 	OpFetchAdd         = ib.OpFetchAdd
+	OpLocalInv         = ib.OpLocalInv
+	OpBindMW           = ib.OpBindMW
+	OpSendWithInv      = ib.OpSendWithInv
 
 	SendFence     = ib.SendFence
 	SendSignaled  = ib.SendSignaled
@@ -62,16 +77,21 @@ const (
 	WCRDMARead        = ib.WCRDMARead
 	WCCompareSwap     = ib.WCCompareSwap
 	WCFetchAdd        = ib.WCFetchAdd
+	WCBindMW          = ib.WCBindMW
+	WCLocalInv        = ib.WCLocalInv
 	WCRecv            = ib.WCRecv
 	WCRecvRDMAWithImm = ib.WCRecvRDMAWithImm
 
+	WCGRH     = ib.WCGRH
 	WCWithImm = ib.WCWithImm
+	WCWithInv = ib.WCWithInv
 
 	StatusSuccess        = ib.StatusSuccess
 	StatusLocLenErr      = ib.StatusLocLenErr
 	StatusLocQPOpErr     = ib.StatusLocQPOpErr
 	StatusLocProtErr     = ib.StatusLocProtErr
 	StatusWRFlushErr     = ib.StatusWRFlushErr
+	StatusMWBindErr      = ib.StatusMWBindErr
 	StatusBadRespErr     = ib.StatusBadRespErr
 	StatusLocAccessErr   = ib.StatusLocAccessErr
 	StatusRemInvReqErr   = ib.StatusRemInvReqErr
@@ -133,4 +153,16 @@ const (
 	AttrDestQPN          = ib.AttrDestQPN
 
 	RNRRetryForever = ib.RNRRetryForever
+
+	EventCQErr            = ib.EventCQErr
+	EventQPFatal          = ib.EventQPFatal
+	EventQPReqErr         = ib.EventQPReqErr
+	EventQPAccessErr      = ib.EventQPAccessErr
+	EventCommEst          = ib.EventCommEst
+	EventSQDrained        = ib.EventSQDrained
+	EventDeviceFatal      = ib.EventDeviceFatal
+	EventPortActive       = ib.EventPortActive
+	EventPortErr          = ib.EventPortErr
+	EventSRQLimitReached  = ib.EventSRQLimitReached
+	EventQPLastWQEReached = ib.EventQPLastWQEReached
 )

@@ -16,11 +16,12 @@ import (
 // on it, so a sleeper holds no thread.
 type eventPipe struct {
 	events *os.File
+	fd     sys.FD // of events
 	signal sys.FD // for this process's own direct lanes
 }
 
 func newEventPipe(r, w sys.FD) *eventPipe {
-	return &eventPipe{os.NewFile(uintptr(r), "completion events"), w}
+	return &eventPipe{os.NewFile(uintptr(r), "completion events"), r, w}
 }
 
 func (p *eventPipe) close() {
@@ -34,7 +35,7 @@ func (d *Device) findCQ(e ring.Event) *CQ {
 	return d.cqs[e.Handle()]
 }
 
-// wakeWaiters serves every CQ.Wait of the device, until that is closed.
+// wakeWaiters serves every CQ.Wait and GetAsyncEvent of the device, until that is closed.
 func (d *Device) wakeWaiters() {
 	buf := make([]byte, 64*ring.EventSize)
 	for {
@@ -43,11 +44,26 @@ func (d *Device) wakeWaiters() {
 			return
 		}
 		for at := 0; at+ring.EventSize <= n; at += ring.EventSize {
-			if cq := d.findCQ(ring.Event(binary.NativeEndian.Uint64(buf[at:]))); cq != nil {
-				cq.nudge()
+			if event := ring.Event(binary.NativeEndian.Uint64(buf[at:])); event == ring.AsyncEvents {
+				offer(d.eventful)
+			} else if cq := d.findCQ(event); cq != nil {
+				offer(cq.wake)
 			}
 		}
 	}
+}
+
+// wakeChannels makes the channels' descriptors readable when the daemon has gone, so
+// that a program in its own poll loop finds out.
+func (d *Device) wakeChannels() {
+	_ = d.control(func() error {
+		d.locked(func() {
+			for ch := range d.channels {
+				ch.pipe.signal.Signal(uint64(ring.AsyncEvents))
+			}
+		})
+		return nil
+	})
 }
 
 // CompChannel is a completion channel (struct ibv_comp_channel), on which one
@@ -76,7 +92,7 @@ func (d *Device) CreateCompChannel() (*CompChannel, error) {
 		return nil
 	})
 	if err != nil {
-		return nil, failed(err, "create completion channel")
+		return nil, d.failed(err, "create completion channel")
 	}
 	return ch, nil
 }
@@ -97,26 +113,49 @@ func (ch *CompChannel) GetCQEvent(ctx context.Context) (*CQ, error) {
 	defer context.AfterFunc(daemon, interrupt)()
 	for {
 		if err := ch.pipe.events.SetReadDeadline(time.Time{}); err != nil {
-			return nil, failed(errChannelClosed, "get event")
+			return nil, ch.device.failed(errChannelClosed, "get event")
 		}
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		if daemon.Err() != nil {
-			return nil, failed(context.Cause(daemon), "get event")
+			return nil, ch.device.failed(context.Cause(daemon), "get event")
 		}
-		if cq := ch.read(); cq != nil {
-			return cq, nil
+		if n, _ := ch.pipe.events.Read(ch.buf[:]); n == len(ch.buf) {
+			if cq := ch.fired(&ch.buf); cq != nil {
+				return cq, nil
+			}
 		}
 	}
 }
 
-// read returns the queue of the next event, or nil if that is stale or the read was interrupted.
-func (ch *CompChannel) read() (fired *CQ) {
-	if n, _ := ch.pipe.events.Read(ch.buf[:]); n < len(ch.buf) {
-		return nil
+// Fd returns a descriptor that is readable while there may be an event, for a program's
+// own poll or epoll loop; take the event with PollCQEvent. It is good until Close, and
+// must not be read, closed or made blocking.
+func (ch *CompChannel) Fd() uintptr { return uintptr(ch.pipe.fd) }
+
+// PollCQEvent is like GetCQEvent, but returns nil at once if there is no event.
+func (ch *CompChannel) PollCQEvent() (cq *CQ, err error) {
+	raw, err := ch.pipe.events.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) {
+			for buf := [ring.EventSize]byte{}; cq == nil && sys.FD(fd).Read(buf[:]) == len(buf); {
+				cq = ch.fired(&buf)
+			}
+		})
 	}
-	event := ring.Event(binary.NativeEndian.Uint64(ch.buf[:]))
+	switch {
+	case cq != nil:
+		return cq, nil
+	case err != nil:
+		return nil, ch.device.failed(errChannelClosed, "get event")
+	}
+	return nil, ch.device.failed(ch.device.client.Err(), "get event")
+}
+
+// fired returns the queue of an event, or nil if that is stale.
+func (ch *CompChannel) fired(buf *[ring.EventSize]byte) (fired *CQ) {
+	event := ring.Event(binary.NativeEndian.Uint64(buf[:]))
 	if cq := ch.device.findCQ(event); cq != nil {
 		cq.withReader(func(r *ring.Reader) {
 			if r.Fresh(event) {
@@ -131,7 +170,7 @@ func (ch *CompChannel) read() (fired *CQ) {
 // fails with EBUSY while a completion queue uses it.
 func (ch *CompChannel) Close() error {
 	d := ch.device
-	return failed(ch.close(func() error { return d.client.Call(ctl.OpDestroyChannel, ch.id) }, func() {
+	return d.failed(ch.close(func() error { return d.client.Call(ctl.OpDestroyChannel, ch.id) }, func() {
 		d.locked(func() { delete(d.channels, ch) })
 		ch.stop()
 	}), "close completion channel")

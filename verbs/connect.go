@@ -1,9 +1,13 @@
 package verbs
 
-import "github.com/softhca/softhca/internal/errs"
+import (
+	"cmp"
+
+	"github.com/softhca/softhca/internal/errs"
+)
 
 // ConnectConfig holds the attributes that Connect sets; [QPAttr] describes them.
-// Zero means zero, so start from DefaultConnectConfig.
+// Zero means zero, so start from DefaultConnectConfig. UC uses only the first two.
 type ConnectConfig struct {
 	_               [0]func()
 	AccessFlags     Access
@@ -35,44 +39,66 @@ func (qp *QP) Endpoint() Endpoint {
 	return e
 }
 
-// Connect takes the queue pair from RESET or INIT through to RTS, with the three
-// calls to Modify that this needs. The peer does the same with this end's Endpoint;
-// until it has, requests to it are retried. If Connect fails, the queue pair is left
-// in the last state that it reached.
+// AHAttr returns the path to e from a local port, with a global route if e has a GID.
+func (e Endpoint) AHAttr(port int) AHAttr {
+	return AHAttr{Port: port, DLID: e.LID, IsGlobal: e.GID != GID{}, GRH: GlobalRoute{DGID: e.GID, HopLimit: 64}}
+}
+
+// The masks of the moves to INIT, RTR and RTS.
+var readyingMasks = map[QPType][3]AttrMask{
+	UD: {AttrPKeyIndex | AttrPort | AttrQKey, 0, AttrSQPSN},
+	UC: {AttrPKeyIndex | AttrPort | AttrAccessFlags, AttrAV | AttrPathMTU | AttrDestQPN | AttrRQPSN, AttrSQPSN},
+	RC: {
+		AttrPKeyIndex | AttrPort | AttrAccessFlags,
+		AttrAV | AttrPathMTU | AttrDestQPN | AttrRQPSN | AttrMaxDestRdAtomic | AttrMinRNRTimer,
+		AttrSQPSN | AttrTimeout | AttrRetryCount | AttrRNRRetry | AttrMaxRdAtomic,
+	},
+}
+
+// Connect takes an RC or UC queue pair from RESET or INIT through to RTS, with the
+// three calls to Modify that this needs. From INIT it keeps the port and the P_Key.
+// The peer does the same with this end's Endpoint; until it has, requests to it are
+// retried on RC, and lost on UC. If Connect fails, the queue pair is left in the last
+// state that it reached.
 func (qp *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
-	if cfg == nil {
+	const doing = "connect qp %v"
+	switch {
+	case qp.kind == UD:
+		return qp.device.failed(errs.Invalid("a UD queue pair has no peer; call Activate"), doing, qp.num)
+	case peer.QPN == 0 || peer.MTU.Bytes() == 0:
+		return qp.device.failed(errs.Invalid("the peer's Endpoint is incomplete; pass what its QP.Endpoint returned"), doing, qp.num)
+	case cfg == nil:
 		cfg = DefaultConnectConfig()
 	}
-	attr, err := qp.Query()
-	switch {
-	case err != nil:
-		return err
-	case attr.State > StateInit:
-		return errs.Invalid("verbs: connect qp %v: it is in %v; move it to RESET to connect it again", qp.num, attr.State)
-	case peer.QPN == 0 || peer.MTU.Bytes() == 0:
-		return errs.Invalid("verbs: connect qp %v: the peer's Endpoint is incomplete; pass what its QP.Endpoint returned", qp.num)
-	}
-	own, port := qp.Endpoint(), int(qp.port.Load())
-	attr = QPAttr{
-		Port: port, PKeyIndex: attr.PKeyIndex, AccessFlags: cfg.AccessFlags,
-		AV:      AHAttr{Port: port, DLID: peer.LID, IsGlobal: peer.GID != GID{}, GRH: GlobalRoute{DGID: peer.GID, HopLimit: 64}},
-		PathMTU: cfg.PathMTU, DestQPN: peer.QPN, RQPSN: peer.PSN, SQPSN: own.PSN,
+	return qp.makeReady(doing, QPAttr{
+		AccessFlags: cfg.AccessFlags, AV: peer.AHAttr(int(qp.port.Load())), DestQPN: peer.QPN, RQPSN: peer.PSN,
+		PathMTU: cmp.Or(cfg.PathMTU, min(qp.Endpoint().MTU, peer.MTU)),
 		Timeout: cfg.Timeout, RetryCount: cfg.RetryCount, RNRRetry: cfg.RNRRetry, MinRNRTimer: cfg.MinRNRTimer,
 		MaxRdAtomic: cfg.MaxRdAtomic, MaxDestRdAtomic: cfg.MaxDestRdAtomic,
+	})
+}
+
+// Activate is Connect for a UD queue pair, which then takes the datagrams that carry qkey.
+func (qp *QP) Activate(qkey QKey) error {
+	const doing = "activate qp %v"
+	if qp.kind != UD {
+		return qp.device.failed(errs.Invalid("it is %v, and needs a peer; call Connect", qp.kind), doing, qp.num)
 	}
-	if attr.PathMTU == 0 {
-		attr.PathMTU = min(own.MTU, peer.MTU)
+	return qp.makeReady(doing, QPAttr{QKey: qkey})
+}
+
+func (qp *QP) makeReady(doing string, attr QPAttr) error {
+	now, err := qp.Query()
+	if err != nil {
+		return err
 	}
-	for _, step := range [...]struct {
-		state QPState
-		mask  AttrMask
-	}{
-		{StateInit, AttrPKeyIndex | AttrPort | AttrAccessFlags},
-		{StateRTR, AttrAV | AttrPathMTU | AttrDestQPN | AttrRQPSN | AttrMaxDestRdAtomic | AttrMinRNRTimer},
-		{StateRTS, AttrSQPSN | AttrTimeout | AttrRetryCount | AttrRNRRetry | AttrMaxRdAtomic},
-	} {
-		attr.State = step.state
-		if err := qp.Modify(attr, AttrState|step.mask); err != nil {
+	if now.State > StateInit {
+		return qp.device.failed(errs.Invalid("it is in %v; move it to RESET to connect it again", now.State), doing, qp.num)
+	}
+	attr.Port, attr.PKeyIndex, attr.SQPSN = int(qp.port.Load()), now.PKeyIndex, qp.firstPSN
+	for step, mask := range readyingMasks[qp.kind] {
+		attr.State = StateInit + QPState(step)
+		if err := qp.Modify(attr, AttrState|mask); err != nil {
 			return err
 		}
 	}

@@ -23,9 +23,17 @@ type WC struct {
 	Flags  WCFlags
 	// ByteLen is the length of what was received, read or fetched, or written with
 	// immediate data by the peer. It is 0 for the completion of a send or a write.
-	ByteLen int
-	Imm     uint32 // in host order, if Flags has WCWithImm
-	QPN     QPN
+	// For a datagram it counts the GRHSize bytes before the payload.
+	ByteLen         int
+	Imm             uint32 // in host order, if Flags has WCWithImm
+	InvalidatedRKey RKey   // if Flags has WCWithInv
+	QPN             QPN
+	// SrcQPN, SLID and SL say where a datagram came from.
+	SrcQPN QPN
+	SLID   LID
+	SL     uint8
+	// Timestamp is when it completed, by [Device.Now], if the queue has Timestamps.
+	Timestamp int64
 }
 
 // Err returns nil for a success, and otherwise the Status. [QP.Explain] says more.
@@ -43,14 +51,15 @@ type CQInitAttr struct {
 	CQE int
 	// Channel, if not nil, gets the events that ReqNotify asks for.
 	Channel *CompChannel
+	// Timestamps fills in each completion's Timestamp.
+	Timestamps bool
 }
 
 // CQ is a completion queue (struct ibv_cq).
 type CQ struct {
 	handle
-	layout   ring.CQLayout
-	channel  *CompChannel
-	producer *direct.Producer
+	id    ctl.Handle
+	depth atomic.Int32
 
 	mu     sync.Mutex
 	reader *ring.Reader // nil once closed
@@ -62,35 +71,54 @@ type CQ struct {
 
 // CreateCQ makes a completion queue (ibv_create_cq).
 func (d *Device) CreateCQ(attr CQInitAttr) (*CQ, error) {
-	cq := &CQ{handle: handle{device: d}, channel: attr.Channel, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	cq := &CQ{handle: handle{device: d}, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	err := d.control(func() error {
-		request := ctl.CreateCQ{Depth: int64(attr.CQE)}
-		pipes := [ring.Listeners]sys.FD{ring.Waiters: d.waiters.signal, ring.Channel: sys.NoFD}
+		request := ctl.CreateCQ{Depth: int64(attr.CQE), Timestamps: attr.Timestamps}
+		pipes := direct.Pipes{ring.Waiters: d.waiters.signal, ring.Channel: sys.NoFD}
 		if ch := attr.Channel; ch != nil {
 			if ch.device != d {
 				return errs.Invalid("Channel belongs to another Device")
 			}
 			request.Channel, pipes[ring.Channel] = ch.id.Handle, ch.pipe.signal
 		}
-		var made ctl.CQ
+		var made ring.CQLayout
 		if err := d.client.Call(ctl.OpCreateCQ, request, &made); err != nil {
 			if attr.Channel != nil {
 				return attr.Channel.ifClosed(err, errChannelClosed)
 			}
 			return err
 		}
-		cq.layout, cq.reader, cq.producer = made.Layout, d.arena.Reader(made.Layout), d.hub.OwnProducer(d.arena, made, pipes)
-		d.locked(func() { d.cqs[cq.layout.Handle] = cq })
+		cq.id.Handle, cq.reader = made.Handle, d.arena.Reader(made)
+		cq.depth.Store(int32(made.Depth))
+		d.hub.AddCQ(made.Handle, pipes)
+		d.locked(func() { d.cqs[cq.id.Handle] = cq })
 		return nil
 	})
 	if err != nil {
-		return nil, failed(err, "create completion queue")
+		return nil, d.failed(err, "create completion queue")
 	}
 	return cq, nil
 }
 
 // CQE returns how many completions the queue can hold.
-func (cq *CQ) CQE() int { return int(cq.layout.Depth) }
+func (cq *CQ) CQE() int { return int(cq.depth.Load()) }
+
+// Resize changes how many completions the queue can hold, and keeps those that it has
+// (ibv_resize_cq). It fails with EINVAL if they would not fit.
+func (cq *CQ) Resize(cqe int) error {
+	d := cq.device
+	return d.failed(d.control(func() error {
+		err := errCQClosed
+		cq.withReader(func(r *ring.Reader) {
+			var moved ring.CQLayout
+			if err = d.client.Call(ctl.OpResizeCQ, ctl.ResizeCQ{Handle: cq.id.Handle, Depth: int64(cqe)}, &moved); err == nil {
+				r.Moved(moved)
+				cq.depth.Store(int32(moved.Depth))
+			}
+		})
+		return err
+	}), "resize completion queue")
+}
 
 // Poll moves completions into wcs, and returns how many (ibv_poll_cq). It never
 // waits. Those of one work queue come in the order of their requests.
@@ -102,7 +130,7 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 	r := cq.reader
 	if r == nil {
 		cq.mu.Unlock()
-		return 0, failed(errCQClosed, "poll")
+		return 0, cq.device.failed(errCQClosed, "poll")
 	}
 	pending, overran := r.Begin()
 	if pending && !overran {
@@ -112,8 +140,12 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 				break
 			}
 			wc := &wcs[n]
-			wc.WRID, wc.Status, wc.Opcode, wc.Flags = c.WRID, c.Status, c.Opcode, c.Flags
-			wc.ByteLen, wc.Imm, wc.QPN = int(c.ByteLen), c.Imm, queue.QPN
+			wc.WRID, wc.Status, wc.Opcode, wc.Flags = c.WRID, c.Status, c.Opcode, WCFlags(c.Flags)
+			wc.ByteLen, wc.Imm, wc.InvalidatedRKey, wc.QPN = int(c.ByteLen), c.Imm, 0, queue.QPN
+			wc.SrcQPN, wc.SLID, wc.SL, wc.Timestamp = c.SrcQPN, c.SLID, c.SL, c.Timestamp
+			if wc.Flags&WCWithInv != 0 {
+				wc.Imm, wc.InvalidatedRKey = 0, RKey(c.Imm)
+			}
 		}
 		r.End()
 	}
@@ -127,16 +159,16 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 		return 0, cq.reportOverrun()
 	}
 	if err := cq.device.client.Err(); err != nil {
-		return 0, failed(err, "poll")
+		return 0, cq.device.failed(err, "poll")
 	}
 	return 0, nil
 }
 
 func (cq *CQ) reportOverrun() error {
 	// The daemon may not know yet. If it has gone, the overrun is still the first thing that went wrong.
-	_ = cq.device.client.Call(ctl.OpOverrunCQ, ctl.Handle{Handle: cq.layout.Handle})
+	_ = cq.device.client.Call(ctl.OpOverrunCQ, cq.id)
 	return errs.New(syscall.EOVERFLOW, "verbs: poll: the completion queue overran its %d entries, and is unusable; "+
-		"poll more often, or make it as deep as the work queues that feed it", cq.layout.Depth)
+		"poll more often, or make it as deep as the work queues that feed it", cq.CQE())
 }
 
 // Wait is like Poll, but returns only with at least one completion or an error. It
@@ -163,7 +195,7 @@ func (cq *CQ) park(ctx context.Context, wcs []WC) (int, error) {
 	defer func() {
 		// The event that this waiter used up was the others' too.
 		if cq.parked.Add(-1) > 0 {
-			cq.nudge()
+			offer(cq.wake)
 		}
 	}()
 	for {
@@ -178,13 +210,6 @@ func (cq *CQ) park(ctx context.Context, wcs []WC) (int, error) {
 		case <-cq.done:
 		case <-cq.device.client.Context().Done():
 		}
-	}
-}
-
-func (cq *CQ) nudge() {
-	select {
-	case cq.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -204,9 +229,9 @@ func (cq *CQ) withReader(use func(*ring.Reader)) bool {
 // that was sent with SendSolicited counts.
 func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 	if !cq.withReader(func(r *ring.Reader) { r.Arm(ring.Channel, solicitedOnly) }) {
-		return failed(errCQClosed, "request notification")
+		return cq.device.failed(errCQClosed, "request notification")
 	}
-	return failed(cq.device.client.Err(), "request notification")
+	return cq.device.failed(cq.device.client.Err(), "request notification")
 }
 
 // Close releases the queue (ibv_destroy_cq), and wakes its waiters. It fails with
@@ -217,15 +242,15 @@ func (cq *CQ) Close() error {
 		// The daemon reuses the queue's memory at once, so no poll may come between.
 		cq.mu.Lock()
 		defer cq.mu.Unlock()
-		err := d.client.Call(ctl.OpDestroyCQ, ctl.Handle{Handle: cq.layout.Handle})
+		err := d.client.Call(ctl.OpDestroyCQ, cq.id)
 		if err == nil {
 			cq.reader = nil
 		}
 		return err
 	}
-	return failed(cq.close(destroy, func() {
+	return d.failed(cq.close(destroy, func() {
 		cq.stop()
-		d.locked(func() { delete(d.cqs, cq.layout.Handle) })
+		d.locked(func() { delete(d.cqs, cq.id.Handle) })
 	}), "close completion queue")
 }
 
@@ -234,5 +259,5 @@ func (cq *CQ) stop() {
 	cq.reader = nil
 	cq.mu.Unlock()
 	close(cq.done)
-	cq.device.hub.Drop(cq.producer)
+	cq.device.hub.RemoveCQ(cq.id.Handle)
 }

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/direct"
 	"github.com/softhca/softhca/internal/ring"
@@ -26,6 +28,9 @@ type Device struct {
 	pool       *memreg.Pool
 	space      *memreg.Space
 	hub        *direct.Hub
+	reports    *rate.Limiter
+	eventful   chan struct{} // holds a token when the daemon may have an asynchronous event
+	toldFatal  atomic.Bool
 	needMemory atomic.Bool
 	// crowded means that the last request went to the daemon, which needs a core to run it.
 	crowded atomic.Bool
@@ -36,7 +41,8 @@ type Device struct {
 
 	mu       sync.Mutex // guards the maps
 	mrs      map[*MR]struct{}
-	qps      map[*QP]struct{}
+	qps      map[QPN]*QP
+	srqs     map[uint32]*SRQ
 	cqs      map[uint32]*CQ
 	channels map[*CompChannel]struct{}
 }
@@ -48,19 +54,19 @@ func (d *Device) Info() DeviceInfo { return d.info }
 func (d *Device) QueryPort(port int) (PortAttr, error) {
 	var attr ctl.Port
 	err := d.call(ctl.OpQueryPort, ctl.Index{Index: int64(port)}, &attr)
-	return attr.Attr(), failed(err, "query port")
+	return attr.Attr(), d.failed(err, "query port")
 }
 
 // QueryGID returns an entry of a port's GID table (ibv_query_gid).
 func (d *Device) QueryGID(port, index int) (gid GID, err error) {
 	err = d.call(ctl.OpQueryGID, ctl.TableIndex{Port: int64(port), Index: int64(index)}, &gid)
-	return gid, failed(err, "query GID")
+	return gid, d.failed(err, "query GID")
 }
 
 // QueryPKey returns an entry of a port's partition table, in host order (ibv_query_pkey).
 func (d *Device) QueryPKey(port, index int) (pkey PKey, err error) {
 	err = d.call(ctl.OpQueryPKey, ctl.TableIndex{Port: int64(port), Index: int64(index)}, &pkey)
-	return pkey, failed(err, "query P_Key")
+	return pkey, d.failed(err, "query P_Key")
 }
 
 // control runs a control operation, during which the device stays open.
@@ -134,22 +140,25 @@ func (d *Device) Close() error {
 		return nil
 	}
 	d.closed = true
-	for qp := range d.qps {
+	for _, qp := range d.qps {
 		qp.stop()
+	}
+	for _, srq := range d.srqs {
+		srq.stop()
 	}
 	for _, cq := range d.cqs {
 		cq.stop()
 	}
 	revoked := d.client.Call(ctl.OpClose, nil) == nil
 	for mr := range d.mrs {
-		mr.unpin(revoked)
+		mr.current.Load().unpin(revoked)
 	}
 	for ch := range d.channels {
 		ch.stop()
 	}
 	d.client.Close()
 	d.release()
-	d.mrs, d.qps, d.channels = nil, nil, nil
+	d.locked(func() { d.mrs, d.qps, d.srqs, d.channels = nil, nil, nil, nil })
 	return nil
 }
 

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 )
 
@@ -29,6 +31,8 @@ var (
 	errDeviceClosed  = closedError("device")
 	errPDClosed      = closedError("protection domain")
 	errQPClosed      = closedError("queue pair")
+	errMRClosed      = closedError("region")
+	errSRQClosed     = closedError("shared receive queue")
 	errCQClosed      = closedError("completion queue")
 	errChannelClosed = closedError("completion channel")
 )
@@ -39,4 +43,18 @@ func failed(err error, doing string, args ...any) error {
 		return nil
 	}
 	return fmt.Errorf("verbs: %s: %w", fmt.Sprintf(doing, args...), err)
+}
+
+// A program that fails in a loop must not flood the daemon with the reasons.
+const (
+	reportsPerSecond = 100
+	reportBurst      = 100
+)
+
+// failed also gives the explanation to the daemon, for its log and for hcactl.
+func (d *Device) failed(err error, doing string, args ...any) error {
+	if err = failed(err, doing, args...); err != nil && d.reports.Allow() {
+		d.client.Tell(ctl.OpExplainCall, ctl.Text(strings.TrimPrefix(err.Error(), "verbs: ")))
+	}
+	return err
 }

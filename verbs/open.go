@@ -2,12 +2,11 @@ package verbs
 
 import (
 	"context"
-	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+
+	"golang.org/x/time/rate"
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/direct"
@@ -20,54 +19,38 @@ import (
 // Config says where the devices are. Nil means the defaults.
 type Config struct {
 	_ [0]func()
-	// Socket is the daemon's. Empty means $HCAD_SOCKET, or else the default socket.
+	// Socket is the daemon's. Empty means $HCAD_SOCKET, or else the socket of this
+	// user's hcad, or else that of the system-wide one.
 	Socket string
 }
 
-func (c *Config) dial(ctx context.Context) (*ctl.Client, error) {
+func (c *Config) socket() string {
 	if c == nil {
-		return ctl.Dial(ctx, "")
+		return ""
 	}
-	return ctl.Dial(ctx, c.Socket)
+	return c.Socket
 }
 
 // Devices lists the daemon's devices (ibv_get_device_list).
 func Devices(ctx context.Context, cfg *Config) (devices []DeviceInfo, err error) {
-	client, err := cfg.dial(ctx)
-	if err == nil {
-		defer client.Close()
-		err = client.During(ctx, func() (err error) {
-			devices, err = listDevices(client)
-			return err
-		})
-	}
+	err = ctl.Briefly(ctx, cfg.socket(), func(c *ctl.Client) (err error) {
+		devices, err = c.Devices()
+		return err
+	})
 	return devices, failed(err, "list devices")
-}
-
-func listDevices(client *ctl.Client) ([]DeviceInfo, error) {
-	var devices []DeviceInfo
-	for {
-		var d ctl.Device
-		err := client.Call(ctl.OpQueryDevice, ctl.Index{Index: int64(len(devices))}, &d)
-		if errors.Is(err, syscall.ENOENT) {
-			return devices, nil
-		} else if err != nil {
-			return nil, err
-		}
-		devices = append(devices, d.Info())
-	}
 }
 
 // Open opens the named device, or the first if name is empty (ibv_open_device).
 // The context bounds only this call.
 func Open(ctx context.Context, name string, cfg *Config) (*Device, error) {
-	client, err := cfg.dial(ctx)
+	client, err := ctl.Dial(ctx, cfg.socket())
 	if err != nil {
 		return nil, failed(err, "open device")
 	}
 	d := &Device{
-		client: client, hub: direct.NewHub(client),
-		mrs: map[*MR]struct{}{}, qps: map[*QP]struct{}{}, cqs: map[uint32]*CQ{}, channels: map[*CompChannel]struct{}{},
+		client: client, reports: rate.NewLimiter(reportsPerSecond, reportBurst), eventful: make(chan struct{}, 1),
+		mrs: map[*MR]struct{}{}, qps: map[QPN]*QP{}, cqs: map[uint32]*CQ{}, srqs: map[uint32]*SRQ{},
+		channels: map[*CompChannel]struct{}{},
 	}
 	if err := client.During(ctx, func() error { return d.open(name) }); err != nil {
 		client.Close()
@@ -80,10 +63,11 @@ func Open(ctx context.Context, name string, cfg *Config) (*Device, error) {
 }
 
 func (d *Device) open(name string) error {
-	index, err := d.choose(name)
+	index, info, err := d.client.FindDevice(name)
 	if err != nil {
 		return err
 	}
+	d.info = info
 	request := ctl.Open{Device: int64(index), Namespaces: sys.OwnNamespaces()}
 	if request.Direct, err = directAllowed(); err != nil {
 		return err
@@ -103,30 +87,13 @@ func (d *Device) open(name string) error {
 	}
 	d.doorbell, d.bell, d.pool = d.arena.Doorbell(), bell, memreg.NewPool(file)
 	d.space = memreg.NewSpace(memreg.Owner{PID: os.Getpid(), KeyTable: d.arena.KeyTable(), Salt: opened.Salt, File: sys.NoFD})
+	d.hub = direct.NewHub(d.client, d.arena)
 	d.needMemory.Store(opened.NeedMemory)
 	d.crowded.Store(!opened.Direct)
 	d.waiters = newEventPipe(waitersEnd, waiters)
 	d.background.Go(d.wakeWaiters)
+	context.AfterFunc(d.client.Context(), d.wakeChannels)
 	return d.learnPorts()
-}
-
-func (d *Device) choose(name string) (index int, err error) {
-	devices, err := listDevices(d.client)
-	if err != nil {
-		return 0, err
-	}
-	names := make([]string, len(devices))
-	for i, info := range devices {
-		names[i] = info.Name
-	}
-	if name != "" || len(names) == 0 {
-		index = slices.Index(names, name)
-	}
-	if index < 0 {
-		return 0, errs.New(syscall.ENODEV, "there is no device %q; the daemon has %s", name, strings.Join(names, ", "))
-	}
-	d.info = devices[index]
-	return index, nil
 }
 
 func directAllowed() (bool, error) {

@@ -13,7 +13,7 @@ type PD struct {
 func (d *Device) AllocPD() (*PD, error) {
 	pd := &PD{handle: handle{device: d}}
 	if err := d.call(ctl.OpAllocPD, nil, &pd.id); err != nil {
-		return nil, failed(err, "allocate protection domain")
+		return nil, d.failed(err, "allocate protection domain")
 	}
 	return pd, nil
 }
@@ -21,5 +21,5 @@ func (d *Device) AllocPD() (*PD, error) {
 // Close releases the domain (ibv_dealloc_pd). It fails with EBUSY while the domain has objects.
 func (pd *PD) Close() error {
 	err := pd.close(func() error { return pd.device.client.Call(ctl.OpDeallocPD, pd.id) }, func() {})
-	return failed(err, "close protection domain")
+	return pd.device.failed(err, "close protection domain")
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -24,6 +25,9 @@ type SendWR struct {
 	Imm    uint32     // immediate data, in host order
 	// OpCompareSwap stores Swap if the remote word equals Compare. OpFetchAdd adds Add.
 	Compare, Swap, Add uint64
+	InvalidateRKey     RKey    // for OpLocalInv and OpSendWithInv
+	UD                 UDDest  // on a UD queue pair
+	Bind               *MWBind // for OpBindMW
 }
 
 // RecvWR is a request for the receive queue (struct ibv_recv_wr).
@@ -40,50 +44,78 @@ type RecvWR struct {
 // As on hardware, a bad key, range or right is not found here, but fails the
 // request's completion.
 func (qp *QP) PostSend(wrs ...SendWR) (n int, err error) {
+	q, d := &qp.send, qp.device
 	raceBegin()
-	qp.send.mu.Lock()
-	if qp.send.track == nil || qp.shared.State() < StateRTS || qp.device.client.Err() != nil {
-		err = qp.notReady(&qp.send, "post send", StateRTS)
-	} else {
-		n, err = qp.postSend(wrs)
+	q.mu.Lock()
+	if q.track == nil || qp.shared.State() < StateRTS || d.client.Err() != nil {
+		err, wrs = qp.notReady(q, "post send", StateRTS), nil
 	}
-	qp.send.mu.Unlock()
+	direct := len(wrs) > 0 && qp.lane.Begin(q.next, wrs[0].Opcode, wrs[0].Remote.Addr)
+	for ; n < len(wrs); n++ {
+		wr := &wrs[n]
+		r := ring.Request{
+			WRID: wr.WRID, Position: q.next, Opcode: wr.Opcode, Flags: wr.Flags | qp.always, Imm: wr.Imm,
+			SGList: wr.SGList, Inline: wr.Inline, Remote: wr.Remote,
+		}
+		if !qp.isPlain(wr) || q.next == q.limit {
+			if err = qp.prepare(wr, &r); err != nil {
+				break
+			}
+		}
+		if direct && !qp.lane.Execute(&r) {
+			qp.lane.End()
+			direct = false
+		}
+		if !direct {
+			qp.shared.Send.Put(&r)
+		}
+		q.next++
+	}
+	if direct {
+		qp.lane.End()
+	} else if n > 0 {
+		d.ring(qp.slot)
+	}
+	if n > 0 && d.crowded.Load() == direct {
+		d.crowded.Store(!direct)
+	}
+	q.mu.Unlock()
 	raceEnd()
 	return n, err
 }
 
-func (qp *QP) postSend(wrs []SendWR) (n int, err error) {
-	q, queued := &qp.send, false
-	for ; n < len(wrs); n++ {
-		wr := &wrs[n]
-		qp.lane.Anticipate(wr.Opcode, wr.Remote.Addr)
-		if err = qp.checkSend(wr); err != nil {
-			break
-		}
-		if q.next == q.limit && !q.findRoom() {
-			err = errSendQueueFull
-			break
-		}
-		var r ring.Request
-		r.WRID, r.Position, r.Opcode, r.Flags, r.Imm = wr.WRID, q.next, wr.Opcode, wr.Flags|qp.always, wr.Imm
-		r.SGList, r.Inline, r.Remote, r.Compare, r.Operand = wr.SGList, wr.Inline, wr.Remote, wr.Compare, wr.Add
-		if wr.Opcode == OpCompareSwap {
-			r.Operand = wr.Swap
-		}
-		if queued || !qp.lane.Execute(&r) {
-			qp.shared.Send.Put(&r)
-			queued = true
-		}
-		q.next++
+const knownSendFlags = SendFence | SendSignaled | SendSolicited
+
+// isPlain reports whether prepare would have nothing to refuse or to add. It is the
+// usual case, and small enough to be inlined.
+func (qp *QP) isPlain(wr *SendWR) bool {
+	return wr.Opcode-1 < OpSendWithImm && wr.Flags&^knownSendFlags == 0 && qp.kind != UD &&
+		len(wr.SGList) <= int(qp.layout.SendSGE) && len(wr.Inline) <= int(qp.layout.Inline) && len(wr.SGList)*len(wr.Inline) == 0
+}
+
+// prepare checks a request, finds room for it, and adds to r what is particular to its operation.
+func (qp *QP) prepare(wr *SendWR, r *ring.Request) error {
+	err := qp.checkSend(wr)
+	if q := &qp.send; err == nil && q.next == q.limit && !q.findRoom() {
+		return errSendQueueFull
 	}
-	d := qp.device
-	if queued {
-		d.ring(qp.slot)
+	switch {
+	case err != nil:
+	case qp.kind == UD:
+		r.SetDatagram(ring.Datagram{AH: wr.UD.AH.id.Handle, QPN: wr.UD.QPN, QKey: wr.UD.QKey})
+	case wr.Opcode == OpFetchAdd:
+		r.Operand = wr.Add
+	case wr.Opcode == OpCompareSwap:
+		r.Compare, r.Operand = wr.Compare, wr.Swap
+	case wr.Opcode == OpLocalInv || wr.Opcode == OpSendWithInv:
+		r.Imm = uint32(wr.InvalidateRKey)
+	case wr.Opcode == OpBindMW:
+		err = wr.Bind.encode(qp.device, r)
 	}
-	if n > 0 && d.crowded.Load() != queued {
-		d.crowded.Store(queued)
+	if err != nil {
+		return qp.device.failed(err, "post send on qp %v: request %d", qp.num, wr.WRID)
 	}
-	return n, err
+	return nil
 }
 
 func (q *workQueue) findRoom() bool {
@@ -92,27 +124,26 @@ func (q *workQueue) findRoom() bool {
 }
 
 func (qp *QP) checkSend(wr *SendWR) error {
-	const known = SendFence | SendSignaled | SendSolicited
-	var err error
-	switch {
-	case wr.Opcode == 0 || wr.Opcode > OpFetchAdd:
-		err = errs.Invalid("Opcode is %d, which is no operation; set it to OpSend, OpRDMAWrite or another", uint8(wr.Opcode))
-	case wr.Flags&^known != 0:
-		err = errs.Invalid("Flags has the unknown bits %v", wr.Flags&^known)
+	switch op := rules.Of(wr.Opcode); {
+	case !op.Exists():
+		return errs.Invalid("Opcode is %d, which is no operation; set it to OpSend, OpRDMAWrite or another", uint8(wr.Opcode))
+	case wr.Flags&^knownSendFlags != 0:
+		return errs.Invalid("Flags has the unknown bits %v", wr.Flags&^knownSendFlags)
+	case qp.kind == UD && wr.UD.AH == nil:
+		return errs.Invalid("a request on a UD queue pair needs UD.AH")
+	case qp.kind == UD && wr.UD.AH.device != qp.device:
+		return errs.Invalid("its address handle belongs to another Device")
 	case len(wr.SGList) > int(qp.layout.SendSGE):
-		err = errs.New(syscall.ENOMEM, "SGList has %d entries, and the queue pair's MaxSendSGE is %d", len(wr.SGList), qp.layout.SendSGE)
+		return errs.New(syscall.ENOMEM, "SGList has %d entries, and the queue pair's MaxSendSGE is %d", len(wr.SGList), qp.layout.SendSGE)
 	case len(wr.Inline) == 0:
-		return nil
 	case len(wr.Inline) > int(qp.layout.Inline):
-		err = errs.New(syscall.ENOMEM, "Inline has %d B, and the queue pair's MaxInlineData is %d", len(wr.Inline), qp.layout.Inline)
+		return errs.New(syscall.ENOMEM, "Inline has %d B, and the queue pair's MaxInlineData is %d", len(wr.Inline), qp.layout.Inline)
 	case len(wr.SGList) > 0:
-		err = errs.Invalid("it has both Inline and SGList; use one")
-	case wr.Opcode > OpSendWithImm:
-		err = errs.Invalid("a %v cannot have Inline data; give it an SGList for its result", wr.Opcode)
-	default:
-		return nil
+		return errs.Invalid("it has both Inline and SGList; use one")
+	case !op.Carries():
+		return errs.Invalid("a %v cannot have Inline data; only sends and writes can", wr.Opcode)
 	}
-	return failed(err, "post send on qp %v: request %d", qp.num, wr.WRID)
+	return nil
 }
 
 // PostRecv queues receives (ibv_post_recv), in the manner of PostSend. It works from
@@ -132,11 +163,14 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (n int, err error) {
 }
 
 func (qp *QP) postRecv(wrs []RecvWR) (n int, err error) {
+	if qp.recv.srq != nil {
+		return 0, qp.device.failed(errs.Invalid("it uses a shared receive queue; post there"), "post receive on qp %v", qp.num)
+	}
 	for q := &qp.recv; n < len(wrs); n++ {
 		wr := &wrs[n]
 		if len(wr.SGList) > int(qp.layout.RecvSGE) {
-			err = errs.Invalid("verbs: post receive on qp %v: request %d: SGList has %d entries, and the queue pair's MaxRecvSGE is %d",
-				qp.num, wr.WRID, len(wr.SGList), qp.layout.RecvSGE)
+			err = errs.Invalid("SGList has %d entries, and the queue pair's MaxRecvSGE is %d", len(wr.SGList), qp.layout.RecvSGE)
+			err = qp.device.failed(err, "post receive on qp %v: request %d", qp.num, wr.WRID)
 			break
 		}
 		if q.next == q.limit && !q.findRoom() {
@@ -161,5 +195,5 @@ func (qp *QP) notReady(q *workQueue, doing string, needed QPState) error {
 	} else if err == nil {
 		err = errs.Invalid("the queue pair is in %v, and must first reach %v; call Connect or Modify", qp.shared.State(), needed)
 	}
-	return failed(err, "%s on qp %v", doing, qp.num)
+	return qp.device.failed(err, "%s on qp %v", doing, qp.num)
 }

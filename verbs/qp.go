@@ -16,6 +16,8 @@ type QPInitAttr struct {
 	_              [0]func()
 	Type           QPType
 	SendCQ, RecvCQ *CQ // may be the same
+	// SRQ, if not nil, supplies the receives, and Cap's sizes for those are ignored.
+	SRQ *SRQ
 	// Cap gives the sizes, which are not rounded up. If it is all zero, each queue
 	// gets 128 requests of 4 entries, with 64 bytes of inline data.
 	Cap QPCap
@@ -27,6 +29,7 @@ type QPInitAttr struct {
 type workQueue struct {
 	mu    sync.Mutex
 	cq    *CQ
+	srq   *ring.Supplier
 	track *ring.Track // nil once closed
 	next  uint64
 	limit uint64 // next may run up to here without a look at the track
@@ -36,6 +39,7 @@ type workQueue struct {
 // QP is a queue pair (struct ibv_qp).
 type QP struct {
 	handle
+	kind     QPType
 	num      QPN
 	slot     uint32
 	layout   ring.QPLayout
@@ -52,7 +56,7 @@ type QP struct {
 // CreateQP makes a queue pair in the RESET state (ibv_create_qp).
 func (pd *PD) CreateQP(attr QPInitAttr) (*QP, error) {
 	d := pd.device
-	qp := &QP{handle: handle{device: d}, firstPSN: PSN(0).Add(rand.Uint64())}
+	qp := &QP{handle: handle{device: d}, kind: attr.Type, firstPSN: PSN(0).Add(rand.Uint64())}
 	if attr.SignalAll {
 		qp.always = SendSignaled
 	}
@@ -65,18 +69,24 @@ func (pd *PD) CreateQP(attr QPInitAttr) (*QP, error) {
 		var made ctl.QP
 		if err := d.client.Call(ctl.OpCreateQP, request, &made); err != nil {
 			err = attr.SendCQ.ifClosed(attr.RecvCQ.ifClosed(err, errCQClosed), errCQClosed)
+			if attr.SRQ != nil {
+				err = attr.SRQ.ifClosed(err, errSRQClosed)
+			}
 			return pd.ifClosed(err, errPDClosed)
+		}
+		if attr.SRQ != nil {
+			qp.recv.srq = attr.SRQ.supplier
 		}
 		qp.num, qp.slot, qp.layout, qp.shared = made.Num, made.Slot, made.Layout, d.arena.QP(made.Layout)
 		qp.send.cq, qp.send.depth = attr.SendCQ, uint64(made.Layout.SendDepth)
 		qp.recv.cq, qp.recv.depth = attr.RecvCQ, uint64(made.Layout.RecvDepth)
-		qp.lane = d.hub.NewLane(qp.num, qp.shared.QPShared, d.space.Domain(pd.id.Handle), attr.SendCQ.producer)
+		qp.lane = d.hub.NewLane(qp.num, qp.shared.QPShared, d.space.Domain(pd.id.Handle))
 		qp.restart(made.Queues)
-		d.locked(func() { d.qps[qp] = struct{}{} })
+		d.locked(func() { d.qps[qp.num] = qp })
 		return nil
 	})
 	if err != nil {
-		return nil, failed(err, "create queue pair")
+		return nil, d.failed(err, "create queue pair")
 	}
 	return qp, nil
 }
@@ -85,15 +95,19 @@ func (pd *PD) qpRequest(attr QPInitAttr) (ctl.CreateQP, error) {
 	switch {
 	case attr.SendCQ == nil || attr.RecvCQ == nil:
 		return ctl.CreateQP{}, errs.Invalid("SendCQ and RecvCQ must both be set; they may be the same")
-	case attr.SendCQ.device != pd.device || attr.RecvCQ.device != pd.device:
-		return ctl.CreateQP{}, errs.Invalid("its completion queues must belong to the same Device as its protection domain")
+	case attr.SendCQ.device != pd.device || attr.RecvCQ.device != pd.device || attr.SRQ != nil && attr.SRQ.device != pd.device:
+		return ctl.CreateQP{}, errs.Invalid("its queues must belong to the same Device as its protection domain")
+	}
+	var srq uint32
+	if attr.SRQ != nil {
+		srq = attr.SRQ.made.Handle
 	}
 	c := attr.Cap
 	if c.MaxSendWR|c.MaxRecvWR|c.MaxSendSGE|c.MaxRecvSGE|c.MaxInlineData == 0 {
 		c = QPCap{MaxSendWR: 128, MaxRecvWR: 128, MaxSendSGE: 4, MaxRecvSGE: 4, MaxInlineData: 64}
 	}
 	return ctl.CreateQP{
-		Type: attr.Type, PD: pd.id.Handle, SendCQ: attr.SendCQ.layout.Handle, RecvCQ: attr.RecvCQ.layout.Handle,
+		Type: attr.Type, PD: pd.id.Handle, SendCQ: attr.SendCQ.id.Handle, RecvCQ: attr.RecvCQ.id.Handle, SRQ: srq,
 		SendDepth: int64(c.MaxSendWR), RecvDepth: int64(c.MaxRecvWR),
 		SendSGE: int64(c.MaxSendSGE), RecvSGE: int64(c.MaxRecvSGE), Inline: int64(c.MaxInlineData),
 	}, nil
@@ -111,7 +125,7 @@ func (q *workQueue) restart(id ring.QueueID, num QPN) {
 	old := q.track
 	q.track, q.next, q.limit = nil, 0, 0
 	if id != 0 {
-		q.track = &ring.Track{ID: id, QPN: num}
+		q.track = &ring.Track{ID: id, QPN: num, SRQ: q.srq}
 	}
 	q.cq.withReader(func(r *ring.Reader) {
 		if old != nil {
@@ -144,10 +158,18 @@ func (qp *QP) stop() {
 // Num returns the queue pair's number.
 func (qp *QP) Num() QPN { return qp.num }
 
+// Type returns the queue pair's transport service.
+func (qp *QP) Type() QPType { return qp.kind }
+
 // Cap returns the queue pair's sizes.
 func (qp *QP) Cap() QPCap { return qp.layout.Cap() }
 
 func (qp *QP) id() ctl.Handle { return ctl.Handle{Handle: uint32(qp.num)} }
+
+// call makes a control call on the queue pair. doing has a %v for its number.
+func (qp *QP) call(doing string, op ctl.Op, request any, results ...any) error {
+	return qp.device.failed(qp.ifClosed(qp.device.call(op, request, results...), errQPClosed), doing, qp.num)
+}
 
 // Modify sets the attributes that mask names (ibv_modify_qp). Each change of state
 // needs some and allows others; the error names every one that is missing or not
@@ -175,41 +197,53 @@ func (qp *QP) Modify(attr QPAttr, mask AttrMask) error {
 	if err == nil && mask&AttrPort != 0 {
 		qp.port.Store(int32(attr.Port))
 	}
-	return failed(qp.ifClosed(err, errQPClosed), "modify qp %v", qp.num)
+	return qp.device.failed(qp.ifClosed(err, errQPClosed), "modify qp %v", qp.num)
 }
 
 // Query returns all of the attributes (ibv_query_qp).
 func (qp *QP) Query() (QPAttr, error) {
 	var packed ctl.QPAttr
-	if err := qp.device.call(ctl.OpQueryQP, qp.id(), &packed); err != nil {
-		return QPAttr{}, failed(qp.ifClosed(err, errQPClosed), "query qp %v", qp.num)
+	if err := qp.call("query qp %v", ctl.OpQueryQP, qp.id(), &packed); err != nil {
+		return QPAttr{}, err
 	}
 	attr := packed.Unpack()
 	attr.Cap = qp.Cap()
 	return attr, nil
 }
 
-// Explain says, in words and numbers, why the queue pair is in the ERR state. The
-// result matches the Status that this gave, and is nil in any other state.
+// Explain says, in words and numbers, why the queue pair is in the ERR or SQE state.
+// The result matches the Status that this gave, and is nil in any other state.
 func (qp *QP) Explain() error {
 	var why ctl.Explanation
 	var words ctl.Text
-	if err := qp.device.call(ctl.OpExplainQP, qp.id(), &why, &words); err != nil || words == "" {
-		return failed(qp.ifClosed(err, errQPClosed), "explain qp %v", qp.num)
+	if err := qp.call("explain qp %v", ctl.OpExplainQP, qp.id(), &why, &words); err != nil || words == "" {
+		return err
 	}
 	return errs.New(why.Status, "verbs: qp %v: %s", qp.num, words)
 }
 
+// LastDrop says why the fabric last dropped a packet that the queue pair sent, or one
+// that was meant for it, which hardware would do in silence. It is empty if none has
+// been dropped since the last reset.
+func (qp *QP) LastDrop() (string, error) {
+	var words ctl.Text
+	err := qp.call("ask qp %v for its last drop", ctl.OpLastDrop, qp.id(), &words)
+	return string(words), err
+}
+
 // Close releases the queue pair in any state (ibv_destroy_qp). Its posted work gets
-// no completions, and those that have not been polled are removed.
+// no completions, and those that have not been polled are removed. It fails with
+// EBUSY while the queue pair is attached to a multicast group.
 func (qp *QP) Close() error {
 	d := qp.device
 	destroy := func() error {
 		return qp.withoutPosts(func() error {
 			err := d.client.Call(ctl.OpDestroyQP, qp.id())
-			qp.restart(ctl.QueueIDs{})
+			if err == nil || d.client.Err() != nil {
+				qp.restart(ctl.QueueIDs{})
+			}
 			return err
 		})
 	}
-	return failed(qp.close(destroy, func() { d.locked(func() { delete(d.qps, qp) }) }), "close qp %v", qp.num)
+	return d.failed(qp.close(destroy, func() { d.locked(func() { delete(d.qps, qp.num) }) }), "close qp %v", qp.num)
 }

@@ -52,15 +52,21 @@ func (f *Fabric) Environ() []string {
 	return append(os.Environ(), ctl.SocketVariable+"="+f.host.Socket())
 }
 
-// Open opens the fabric's first device.
-func (f *Fabric) Open() *verbs.Device {
+// Open opens the named device, or the first if name is empty.
+func (f *Fabric) Open(name string) *verbs.Device {
 	f.t.Helper()
-	d, err := verbs.Open(context.Background(), "", f.Config())
+	d, err := verbs.Open(context.Background(), name, f.Config())
 	f.check(err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.devices = append(f.devices, d)
 	return d
+}
+
+// SetPortState takes a port, counting from 1, up or down. An empty name means the first device.
+func (f *Fabric) SetPortState(device string, port int, up bool) {
+	f.t.Helper()
+	f.check(ctl.SetPortState(context.Background(), f.host.Socket(), device, port, up))
 }
 
 // Counters count the work of all of a fabric's queue pairs, closed ones included.
@@ -72,13 +78,17 @@ type Counters struct {
 	RNRNAKs uint64
 	// Timeouts counts the times that a sender got no answer.
 	Timeouts uint64
+	// Drops counts the packets that went nowhere.
+	Drops uint64
 }
 
 // Counters returns the counts so far.
 func (f *Fabric) Counters() Counters {
 	f.t.Helper()
 	totals := f.report().Totals
-	return Counters{DirectRequests: totals.Direct, DaemonRequests: totals.Daemon, RNRNAKs: totals.RNRNAKs, Timeouts: totals.Timeouts}
+	return Counters{
+		DirectRequests: totals.Direct, DaemonRequests: totals.Daemon, RNRNAKs: totals.RNRNAKs, Timeouts: totals.Timeouts, Drops: totals.Drops,
+	}
 }
 
 func (f *Fabric) report() *ctl.Report {
@@ -149,6 +159,9 @@ func (f *Fabric) leaks() (leaks []string) {
 		note(cq.PID, 1, "a completion queue of %d entries", cq.Depth)
 	}
 	for _, c := range report.Clients {
+		note(c.PID, c.SRQs, "%d shared receive queues", c.SRQs)
+		note(c.PID, c.MWs, "%d memory windows", c.MWs)
+		note(c.PID, c.AHs, "%d address handles", c.AHs)
 		note(c.PID, c.Channels, "%d completion channels", c.Channels)
 		note(c.PID, c.PDs, "%d protection domains", c.PDs)
 	}

@@ -18,6 +18,10 @@ const (
 // PairConfig holds the options of Pair. Nil and zero fields mean the defaults.
 type PairConfig struct {
 	_ [0]func()
+	// Type is RC by default.
+	Type verbs.QPType
+	// Device names the device. The default is the first.
+	Device string
 	// Size is that of each end's region. The default is 64 KiB.
 	Size int
 	// Heap registers Go memory with RegMR, in place of using AllocMR.
@@ -28,22 +32,31 @@ type PairConfig struct {
 	Connect *verbs.ConnectConfig
 }
 
-// End is one end of a connection, on a Device of its own.
+// End is a queue pair with all that it needs, on a Device of its own.
 type End struct {
 	_      [0]func()
 	Device *verbs.Device
 	PD     *verbs.PD
 	CQ     *verbs.CQ // for both sends and receives
 	QP     *verbs.QP
-	MR     *verbs.MR // grants every right
+	MR     *verbs.MR    // grants every right
+	Peer   verbs.UDDest // the other end of a UD Pair
 
 	fabric *Fabric
 }
 
-// Pair returns two ends of a reliable connection, ready to send.
+// QKey is that of the UD queue pairs that Pair makes.
+const QKey verbs.QKey = 0x11111111
+
+// Pair returns two ends that are ready to send to each other.
 func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
 	f.t.Helper()
 	a, b = f.End(cfg), f.End(cfg)
+	if a.QP.Type() == verbs.UD {
+		a.aim(b)
+		b.aim(a)
+		return a, b
+	}
 	var connect *verbs.ConnectConfig
 	if cfg != nil {
 		connect = cfg.Connect
@@ -53,14 +66,23 @@ func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
 	return a, b
 }
 
+func (e *End) aim(peer *End) {
+	f := e.fabric
+	f.t.Helper()
+	f.check(e.QP.Activate(QKey))
+	ah, err := e.PD.CreateAH(peer.QP.Endpoint().AHAttr(1))
+	f.keep(ah, err)
+	e.Peer = verbs.UDDest{AH: ah, QPN: peer.QP.Num(), QKey: QKey}
+}
+
 // End returns one end whose queue pair is still in RESET, for the test to connect.
 func (f *Fabric) End(cfg *PairConfig) *End {
 	f.t.Helper()
 	if cfg == nil {
 		cfg = &PairConfig{}
 	}
-	const access = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
-	e := &End{Device: f.Open(), fabric: f}
+	const access = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic | verbs.AccessMWBind
+	e := &End{Device: f.Open(cfg.Device), fabric: f}
 	var err error
 	e.PD, err = e.Device.AllocPD()
 	f.keep(e.PD, err)
@@ -72,7 +94,7 @@ func (f *Fabric) End(cfg *PairConfig) *End {
 		e.MR, err = e.PD.AllocMR(size, access)
 	}
 	f.keep(e.MR, err)
-	e.QP, err = e.PD.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: e.CQ, RecvCQ: e.CQ, Cap: cfg.Cap})
+	e.QP, err = e.PD.CreateQP(verbs.QPInitAttr{Type: cmp.Or(cfg.Type, verbs.RC), SendCQ: e.CQ, RecvCQ: e.CQ, Cap: cfg.Cap})
 	f.keep(e.QP, err)
 	return e
 }

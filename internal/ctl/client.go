@@ -44,9 +44,9 @@ type reply struct {
 	fds   []sys.FD
 }
 
-// Dial connects to the daemon at path, as Socket resolves it, and agrees on the version.
+// Dial connects to the daemon at path, or else the one that the environment leads to, and agrees on the version.
 func Dial(ctx context.Context, path string) (*Client, error) {
-	path = Socket(path)
+	path = find(path)
 	fd, err := connect(path)
 	if err != nil {
 		return nil, err
@@ -84,8 +84,9 @@ func connect(path string) (sys.FD, error) {
 	}
 	// The daemon gets access to all of this process's memory.
 	peer, err := fd.Peer()
-	if err == nil && peer.UID != os.Geteuid() {
-		err = errs.New(syscall.EACCES, "the daemon at %s belongs to user %d, not to you; start your own hcad", path, peer.UID)
+	if err == nil && !trusted(path, peer.UID) {
+		err = errs.New(syscall.EACCES, "the daemon at %s belongs to user %d, and is not in a directory that root gave to that user; start your own hcad",
+			path, peer.UID)
 	}
 	if err != nil {
 		fd.Close()
@@ -130,7 +131,9 @@ func (c *Client) Exchange(op Op, request any, pass []sys.FD, results ...any) ([]
 	defer func() { <-c.slots }()
 	answer := make(chan reply, 1)
 	c.mu.Lock()
-	c.next++
+	if c.next++; c.next == 0 {
+		c.next++
+	}
 	id := c.next
 	c.calls[id] = answer
 	c.mu.Unlock()
@@ -156,6 +159,11 @@ func (c *Client) Exchange(op Op, request any, pass []sys.FD, results ...any) ([]
 		return nil, err
 	}
 	return r.fds, nil
+}
+
+// Tell sends a request that gets no reply, if that can be done without waiting.
+func (c *Client) Tell(op Op, request any) {
+	_ = c.conn.Control(func(fd uintptr) { _ = sys.FD(fd).Send(Encode(Header{Code: uint32(op)}, request), nil) })
 }
 
 func (r reply) decode(results []any) (err error) {
@@ -192,7 +200,7 @@ func (c *Client) receive() {
 		var fds []sys.FD
 		var err error
 		closed := c.conn.Read(func(fd uintptr) bool {
-			message, fds, err = sys.FD(fd).Receive(buf)
+			message, fds, err = sys.FD(fd).Receive(buf, true)
 			return !errors.Is(err, syscall.EAGAIN)
 		})
 		if closed != nil {
@@ -214,6 +222,10 @@ func (c *Client) deliver(message []byte, fds []sys.FD) error {
 	body, err := Decode(message, &h)
 	if err != nil {
 		return err
+	}
+	if h.ID == 0 {
+		c.end(errs.New(syscall.Errno(h.Code), "%s", body))
+		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

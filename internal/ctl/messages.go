@@ -29,7 +29,10 @@ type Blob struct{ Length uint64 }
 type Device struct {
 	Name                                  [64]byte
 	GUID                                  ib.GUID
-	MaxMRSize                             uint64
+	MaxMRSize, MaxRegistered              uint64
+	Devices                               uint32 // on the host
+	MaxMW, MaxAH, MaxSRQ, MaxSRQWR        uint32
+	MaxCompChannels, MaxMcastGroups       uint32
 	Ports, MaxPD, MaxMR, MaxCQ, MaxCQE    uint32
 	MaxQP, MaxQPWR, MaxSGE, MaxInlineData uint32
 	MaxQPRdAtomic                         uint32
@@ -42,7 +45,9 @@ func (d *Device) Info() ib.DeviceInfo {
 		Name: string(bytes.TrimRight(d.Name[:], "\x00")), GUID: d.GUID, Ports: int(d.Ports), MaxMRSize: d.MaxMRSize,
 		MaxPD: int(d.MaxPD), MaxMR: int(d.MaxMR), MaxCQ: int(d.MaxCQ), MaxCQE: int(d.MaxCQE),
 		MaxQP: int(d.MaxQP), MaxQPWR: int(d.MaxQPWR), MaxSGE: int(d.MaxSGE), MaxInlineData: int(d.MaxInlineData),
-		MaxQPRdAtomic: int(d.MaxQPRdAtomic), AtomicCap: d.AtomicCap,
+		MaxQPRdAtomic: int(d.MaxQPRdAtomic), AtomicCap: d.AtomicCap, MaxRegistered: d.MaxRegistered,
+		MaxMW: int(d.MaxMW), MaxAH: int(d.MaxAH), MaxSRQ: int(d.MaxSRQ), MaxSRQWR: int(d.MaxSRQWR),
+		MaxCompChannels: int(d.MaxCompChannels), MaxMcastGroups: int(d.MaxMcastGroups),
 	}
 }
 
@@ -54,6 +59,7 @@ type Port struct {
 	LID                       ib.LID
 	MaxMsgSize                uint32
 	GIDTableLen, PKeyTableLen uint32
+	BadPKeys, QKeyViolations  uint64
 }
 
 // Attr returns p in its public form.
@@ -61,7 +67,21 @@ func (p *Port) Attr() ib.PortAttr {
 	return ib.PortAttr{
 		State: p.State, LinkLayer: p.LinkLayer, MaxMTU: p.MaxMTU, ActiveMTU: p.ActiveMTU, LID: p.LID,
 		MaxMsgSize: p.MaxMsgSize, GIDTableLen: int(p.GIDTableLen), PKeyTableLen: int(p.PKeyTableLen),
+		BadPKeys: p.BadPKeys, QKeyViolations: p.QKeyViolations,
 	}
+}
+
+// SetPort takes a port up or down.
+type SetPort struct {
+	Device, Port int64
+	Up           bool
+}
+
+// Event is an asynchronous event, which Text explains.
+type Event struct {
+	Pending uint32 // events, this one included; 0 if there was none
+	Object  uint32 // a handle, or a port's number
+	Type    ib.EventType
 }
 
 // Open ties a connection to a device.
@@ -79,8 +99,21 @@ type Opened struct {
 	NeedMemory bool   // send OpPassMemory before registering private memory
 }
 
-// RegMR registers a region. Its fields are those of memreg.Region.
+// RegMR registers a region.
 type RegMR struct {
+	Region
+	Replaces Keys // a region that the client closes next, and that need not count against its limit
+	Locked   bool
+}
+
+// AllocMW asks for a memory window.
+type AllocMW struct {
+	PD   uint32
+	Type ib.MWType
+}
+
+// Region is a memreg.Region.
+type Region struct {
 	Addr, Length, Backing uint64
 	PD                    uint32
 	Access                ib.Access
@@ -95,8 +128,15 @@ type Keys struct {
 
 // CreateCQ asks for a completion queue.
 type CreateCQ struct {
-	Depth   int64
-	Channel uint32 // 0 for none
+	Depth      int64
+	Channel    uint32 // 0 for none
+	Timestamps bool
+}
+
+// ResizeCQ asks for another depth.
+type ResizeCQ struct {
+	Depth  int64
+	Handle uint32
 }
 
 // CQ is a completion queue, and the ring in it that this client may write.
@@ -108,6 +148,7 @@ type CQ struct {
 // CreateQP asks for a queue pair.
 type CreateQP struct {
 	SendDepth, RecvDepth, SendSGE, RecvSGE, Inline int64
+	SRQ                                            uint32 // 0 for none
 	PD, SendCQ, RecvCQ                             uint32
 	Type                                           ib.QPType
 }
@@ -133,6 +174,42 @@ type ModifyQP struct {
 // Explanation says why a queue pair failed, in the Text that follows it. That is empty if it has not.
 type Explanation struct{ Status ib.Status }
 
+// CreateAH asks for an address handle.
+type CreateAH struct {
+	AV AV
+	PD uint32
+}
+
+// Group names a multicast group.
+type Group struct {
+	GID ib.GID
+	LID ib.LID
+}
+
+// Membership is a queue pair's place in a group.
+type Membership struct {
+	Group Group
+	QPN   ib.QPN
+}
+
+// CreateSRQ asks for a shared receive queue.
+type CreateSRQ struct {
+	Depth, SGE int64
+	PD         uint32
+}
+
+// SRQ is a new shared receive queue.
+type SRQ struct {
+	Layout ring.SRQLayout
+	Handle uint32
+}
+
+// SRQLimit is the limit of a shared receive queue.
+type SRQLimit struct {
+	Limit  int64
+	Handle uint32
+}
+
 // Route is all that a poster needs to execute requests on the direct lane.
 type Route struct {
 	Number uint32 // what the gate holds while this route is open
@@ -148,11 +225,14 @@ type Route struct {
 	RecvCQ          CQ
 	RecvQueue       ring.QueueID
 	HasChannel      bool
-	PD              uint32
+	SRQ             ring.SRQLayout
+	PD, RecvPD      uint32
 	Access          ib.Access
 	MaxDestRdAtomic uint32
 
 	// The poster's queue pair.
+	SendCQ      CQ
+	Type        ib.QPType
 	MaxRdAtomic uint32
 	MTU         ib.MTU
 }

@@ -43,7 +43,7 @@ const (
 	OpDeregMR                      // Keys; nothing
 	OpCreateChannel                // nothing; Handle, and both ends of its pipe
 	OpDestroyChannel               // Handle; nothing
-	OpCreateCQ                     // CreateCQ; CQ
+	OpCreateCQ                     // CreateCQ; ring.CQLayout
 	OpDestroyCQ                    // Handle; nothing
 	OpOverrunCQ                    // Handle; nothing
 	OpCreateQP                     // CreateQP; QP
@@ -52,13 +52,31 @@ const (
 	OpExplainQP                    // Handle; Explanation
 	OpDestroyQP                    // Handle; nothing
 	OpRoute                        // Handle; Route, and the peer's memory file, waiters' pipe and any channel's pipe
+	OpSetPort                      // SetPort; nothing
+	OpExplainCall                  // Text, which says why a call failed inside the client; no reply
+	OpNextEvent                    // nothing; Event
+	OpResizeCQ                     // ResizeCQ; ring.CQLayout
+	OpLastDrop                     // Handle; Text
+	OpCreateAH                     // CreateAH; Handle
+	OpDestroyAH                    // Handle; nothing
+	OpAttachMcast                  // Membership; nothing
+	OpDetachMcast                  // Membership; nothing
+	OpCreateSRQ                    // CreateSRQ; SRQ
+	OpLimitSRQ                     // SRQLimit; nothing
+	OpQuerySRQ                     // Handle; SRQLimit
+	OpDestroySRQ                   // Handle; nothing
+	OpAllocMW                      // AllocMW; ib.RKey
+	OpDeallocMW                    // ib.RKey; nothing
 )
 
 // Header begins every message.
 type Header struct {
-	ID   uint32
+	ID   uint32 // 0 in a request that wants no reply, and in the refusal of a whole connection
 	Code uint32 // a request's Op; a reply's errno
 }
+
+// HeaderSize is the length of an encoded Header.
+const HeaderSize = 8
 
 // Text is a body's last part, which runs to the end of the message.
 type Text string

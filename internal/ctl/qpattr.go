@@ -38,13 +38,14 @@ type QPAttr struct {
 	RetryCount, RNRRetry         int64
 	MaxRdAtomic, MaxDestRdAtomic int64
 	AccessFlags                  ib.Access
+	QKey                         ib.QKey
 	DestQPN                      ib.QPN
 	RQPSN, SQPSN                 ib.PSN
 	State, CurState              ib.QPState
 	PathMTU                      ib.MTU
 	Timeout                      ib.AckTimeout
 	MinRNRTimer                  ib.RNRTimer
-	SQDraining                   bool
+	EnSQDAsyncNotify, SQDraining bool
 }
 
 // PackQPAttr returns a in the form that travels.
@@ -56,6 +57,7 @@ func PackQPAttr(a ib.QPAttr) QPAttr {
 		AccessFlags: a.AccessFlags, DestQPN: a.DestQPN, RQPSN: a.RQPSN, SQPSN: a.SQPSN,
 		State: a.State, CurState: a.CurState, PathMTU: a.PathMTU,
 		Timeout: a.Timeout, MinRNRTimer: a.MinRNRTimer, SQDraining: a.SQDraining,
+		QKey: a.QKey, EnSQDAsyncNotify: a.EnSQDAsyncNotify,
 	}
 }
 
@@ -68,5 +70,6 @@ func (a *QPAttr) Unpack() ib.QPAttr {
 		AccessFlags: a.AccessFlags, DestQPN: a.DestQPN, RQPSN: a.RQPSN, SQPSN: a.SQPSN,
 		State: a.State, CurState: a.CurState, PathMTU: a.PathMTU,
 		Timeout: a.Timeout, MinRNRTimer: a.MinRNRTimer, SQDraining: a.SQDraining,
+		QKey: a.QKey, EnSQDAsyncNotify: a.EnSQDAsyncNotify,
 	}
 }

@@ -3,16 +3,34 @@ package ctl
 import (
 	"context"
 	"encoding/json"
+	"time"
 )
 
-// Report describes a daemon's clients and their objects.
+// Report describes a daemon's devices, and those of its clients that belong to the
+// user who asks. The daemon's own user and root see every client.
 type Report struct {
+	Ports   []PortReport   `json:"ports"`
 	Clients []ClientReport `json:"clients"`
 	MRs     []MRReport     `json:"mrs"`
 	CQs     []CQReport     `json:"cqs"`
 	QPs     []QPReport     `json:"qps"`
+	Errors  []ErrorReport  `json:"errors"` // oldest first
 	// Totals includes queue pairs that are gone.
 	Totals Counters `json:"totals"`
+}
+
+// PortReport describes a port.
+type PortReport struct {
+	Device         string   `json:"device"`
+	Port           int      `json:"port"`
+	State          string   `json:"state"`
+	LID            uint16   `json:"lid"`
+	MTU            int      `json:"mtu"`
+	GUID           string   `json:"guid"`
+	GIDs           []string `json:"gids"`
+	PKeys          []string `json:"pkeys"`
+	BadPKeys       uint64   `json:"bad_pkeys"`
+	QKeyViolations uint64   `json:"qkey_violations"`
 }
 
 // ClientReport describes one opening of a device.
@@ -23,41 +41,86 @@ type ClientReport struct {
 	ByPID    bool   `json:"by_pid"` // its private memory is reached with process_vm_readv and process_vm_writev
 	PDs      int    `json:"pds"`
 	Channels int    `json:"channels"`
+	AHs      int    `json:"ahs"`
+	SRQs     int    `json:"srqs"`
+	MWs      int    `json:"mws"`
 }
 
 // MRReport describes a region.
 type MRReport struct {
-	PID    int    `json:"pid"`
-	Addr   uint64 `json:"addr"`
-	Length uint64 `json:"length"`
-	Access string `json:"access"`
-	Shared bool   `json:"shared"`
+	PID     int    `json:"pid"`
+	Device  string `json:"device"`
+	PD      uint32 `json:"pd"`
+	LKey    uint32 `json:"lkey"`
+	RKey    uint32 `json:"rkey"`
+	Addr    uint64 `json:"addr"`
+	Length  uint64 `json:"length"`
+	Access  string `json:"access"`
+	Shared  bool   `json:"shared"` // it is memory from AllocMR
+	Locked  bool   `json:"locked"` // the system keeps it resident
+	Windows int    `json:"windows"`
 }
 
 // CQReport describes a completion queue.
 type CQReport struct {
-	PID     int    `json:"pid"`
-	Handle  uint32 `json:"handle"`
-	Depth   int    `json:"depth"`
-	Overrun bool   `json:"overrun"`
+	PID      int    `json:"pid"`
+	Device   string `json:"device"`
+	Handle   uint32 `json:"handle"`
+	Depth    int    `json:"depth"`
+	Unpolled int    `json:"unpolled"`
+	QPs      int    `json:"qps"`
+	Overrun  bool   `json:"overrun"`
 }
 
 // QPReport describes a queue pair.
 type QPReport struct {
 	PID     int    `json:"pid"`
+	Device  string `json:"device"`
+	Port    int    `json:"port"` // 0 in RESET
 	Num     uint32 `json:"qpn"`
+	Type    string `json:"type"`
 	State   string `json:"state"`
+	PD      uint32 `json:"pd"`
+	PeerLID uint16 `json:"peer_lid"`
 	Peer    uint32 `json:"peer_qpn"`
-	Failure string `json:"failure,omitempty"`
+
+	Sends     int  `json:"sends"` // posted, and not yet completed
+	SendDepth int  `json:"send_depth"`
+	Receives  int  `json:"receives"` // posted, and not yet completed
+	RecvDepth int  `json:"recv_depth"`
+	SRQ       bool `json:"srq"` // the receives are those of a shared queue
+
+	Waiting  string `json:"waiting,omitempty"` // why its sends do not complete
+	LastDrop string `json:"last_drop,omitempty"`
+	Failure  string `json:"failure,omitempty"`
 	Counters
 }
 
-// Counters count requests that succeeded, by the lane that ran them, and retries.
+// The kinds of ErrorReport.
+const (
+	FailedCall = "call"
+	FailedQP   = "qp"
+	Dropped    = "drop"
+	BadClient  = "client"
+)
+
+// ErrorReport is one explanation. Its text may come from a client, and hold anything.
+type ErrorReport struct {
+	Time  time.Time `json:"time"` // of the last time
+	Count int       `json:"count"`
+	PID   int       `json:"pid"`
+	Kind  string    `json:"kind"`
+	QPN   uint32    `json:"qpn,omitempty"`
+	Why   string    `json:"why"`
+}
+
+// Counters count requests that succeeded, by the lane that ran them, and mishaps.
 type Counters struct {
 	Direct   uint64 `json:"direct_requests"`
 	Daemon   uint64 `json:"daemon_requests"`
 	RNRNAKs  uint64 `json:"rnr_naks"`
 	Timeouts uint64 `json:"timeouts"`
+	Drops    uint64 `json:"drops"` // of packets that it sent
 }
 
 // Add adds other to c.
@@ -66,17 +129,13 @@ func (c *Counters) Add(other Counters) {
 	c.Daemon += other.Daemon
 	c.RNRNAKs += other.RNRNAKs
 	c.Timeouts += other.Timeouts
+	c.Drops += other.Drops
 }
 
 // Inspect asks the daemon at path for a Report.
 func Inspect(ctx context.Context, path string) (*Report, error) {
-	c, err := Dial(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close()
 	report := new(Report)
-	return report, c.During(ctx, func() error {
+	return report, Briefly(ctx, path, func(c *Client) error {
 		var blob Blob
 		fds, err := c.Fetch(OpInspect, nil, 1, &blob)
 		if err != nil {

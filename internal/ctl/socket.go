@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // The environment variables that clients read.
@@ -21,6 +23,40 @@ func DefaultSocket() string {
 		dir = filepath.Join(runtime, "softhca")
 	}
 	return filepath.Join(dir, "hcad.sock")
+}
+
+// SystemSocket is where a system-wide daemon listens unless told otherwise.
+const SystemSocket = "/run/softhca/hcad.sock"
+
+// find is Socket for a client, which turns to a system-wide daemon if its user has none.
+func find(path string) string {
+	if path == "" && os.Getenv(SocketVariable) == "" && !exists(DefaultSocket()) && exists(SystemSocket) {
+		return SystemSocket
+	}
+	return Socket(path)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// trusted reports whether a client may hand its memory to the user who listens at
+// path: itself, root, or a user to whom root has given the socket's directory.
+func trusted(path string, listener int) bool {
+	if listener == os.Geteuid() || listener == 0 {
+		return true
+	}
+	onlyWrittenBy := func(dir string, uid int) bool {
+		info, err := os.Stat(dir)
+		return err == nil && sys.Owner(info) == uid && info.Mode()&0o022 == 0
+	}
+	path, err := filepath.EvalSymlinks(path)
+	if err == nil {
+		path, err = filepath.Abs(path)
+	}
+	dir := filepath.Dir(path)
+	return err == nil && onlyWrittenBy(dir, listener) && onlyWrittenBy(filepath.Dir(dir), 0)
 }
 
 // Socket returns path, or else $HCAD_SOCKET, or else the default.

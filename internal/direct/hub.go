@@ -10,52 +10,80 @@ import (
 	"github.com/softhca/softhca/memreg"
 )
 
+// Pipes wake the listeners of a completion queue.
+type Pipes = [ring.Listeners]sys.FD
+
 // Hub holds what the lanes of one open device share.
 type Hub struct {
 	client *ctl.Client
+	arena  ring.Arena
 
-	mu sync.Mutex
-	// The daemon gives a client one ring in each completion queue, so there must be one Producer.
-	producers map[uint32]*Producer
+	mu  sync.Mutex
+	own map[uint32]Pipes // the device's completion queues, by handle
+	// The daemon gives a client one ring in each completion queue, so there must be one producer.
+	producers map[ctl.CQ]*producer
 }
 
 // NewHub returns the Hub of the device that is open on client.
-func NewHub(client *ctl.Client) *Hub { return &Hub{client: client, producers: map[uint32]*Producer{}} }
-
-// NewLane returns the lane of a queue pair. Call Reset before using it, and before dropping it.
-func (h *Hub) NewLane(num ib.QPN, shared *ring.QPShared, memory memreg.Domain, sendCQ *Producer) *Lane {
-	return &Lane{hub: h, num: num, shared: shared, memory: memory, sendCQ: sendCQ}
+func NewHub(client *ctl.Client, arena ring.Arena) *Hub {
+	return &Hub{client: client, arena: arena, own: map[uint32]Pipes{}, producers: map[ctl.CQ]*producer{}}
 }
 
-// Producer is this client's ring in a completion queue, its own or a peer's.
-type Producer struct {
+// NewLane returns the lane of a queue pair. Call Reset before using it, and before dropping it.
+func (h *Hub) NewLane(num ib.QPN, shared *ring.QPShared, memory memreg.Domain) *Lane {
+	return &Lane{hub: h, num: num, shared: shared, memory: memory}
+}
+
+// AddCQ tells the Hub of one of the device's completion queues. The pipes stay the caller's.
+func (h *Hub) AddCQ(handle uint32, pipes Pipes) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.own[handle] = pipes
+}
+
+// RemoveCQ undoes AddCQ.
+func (h *Hub) RemoveCQ(handle uint32) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.own, handle)
+}
+
+// producer is this client's ring in a completion queue, its own or a peer's.
+type producer struct {
 	ring.Writer
 	mu sync.Mutex // among this process's posters only
 
-	handle  uint32
+	cq      ctl.CQ
 	users   int
 	channel sys.FD // to close with the last user
 }
 
-// OwnProducer returns the Producer for a new completion queue of this client's. The pipes stay the caller's.
-func (h *Hub) OwnProducer(arena ring.Arena, cq ctl.CQ, pipes [ring.Listeners]sys.FD) *Producer {
+// useProducer returns the producer for cq, which is this device's or else owner's.
+// It takes over the descriptor of the queue's channel.
+func (h *Hub) useProducer(cq ctl.CQ, owner *peer, channel sys.FD) *producer {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.newProducer(arena, cq, pipes)
-}
-
-func (h *Hub) newProducer(arena ring.Arena, cq ctl.CQ, pipes [ring.Listeners]sys.FD) *Producer {
-	p := &Producer{Writer: arena.Writer(cq.Layout, cq.Ring, pipes), handle: cq.Layout.Handle, users: 1, channel: sys.NoFD}
-	h.producers[p.handle] = p
+	p := h.producers[cq]
+	if p == nil {
+		p = &producer{cq: cq, channel: sys.NoFD}
+		if pipes, own := h.own[cq.Layout.Handle]; own {
+			p.Writer = h.arena.Writer(cq.Layout, cq.Ring, pipes)
+		} else {
+			p.Writer = owner.arena.Writer(cq.Layout, cq.Ring, Pipes{ring.Waiters: owner.waiters, ring.Channel: channel})
+			p.channel, channel = channel, sys.NoFD
+		}
+		h.producers[cq] = p
+	}
+	channel.Close()
+	p.users++
 	return p
 }
 
-// Drop gives up one use of a Producer.
-func (h *Hub) Drop(p *Producer) {
+func (h *Hub) drop(p *producer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if p.users--; p.users == 0 {
-		delete(h.producers, p.handle)
+		delete(h.producers, p.cq)
 		p.channel.Close()
 	}
 }
@@ -79,31 +107,18 @@ func (h *Hub) attach(r *route, num ib.QPN) error {
 		channel.Close()
 		return err
 	}
-	next.plan()
-	next.memory = next.peer.space.Domain(next.PD)
-	next.receives = next.peer.arena.QP(next.Layout).Recv
-	next.recvCQ = h.peerProducer(next.peer, next.RecvCQ, channel)
+	next.sendCQ = h.useProducer(next.SendCQ, nil, sys.NoFD)
+	next.recvCQ = h.useProducer(next.RecvCQ, next.peer, channel)
+	next.prepare()
 	h.release(r)
 	*r = next
 	return nil
 }
 
-func (h *Hub) peerProducer(owner *peer, cq ctl.CQ, channel sys.FD) *Producer {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if p := h.producers[cq.Layout.Handle]; p != nil {
-		channel.Close()
-		p.users++
-		return p
-	}
-	p := h.newProducer(owner.arena, cq, [ring.Listeners]sys.FD{ring.Waiters: owner.waiters, ring.Channel: channel})
-	p.channel = channel
-	return p
-}
-
 func (h *Hub) release(r *route) {
 	if r.peer != nil {
-		h.Drop(r.recvCQ)
+		h.drop(r.sendCQ)
+		h.drop(r.recvCQ)
 		r.peer.drop()
 	}
 	*r = route{}

@@ -6,9 +6,7 @@
 package direct
 
 import (
-	"encoding/binary"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ring"
@@ -19,23 +17,32 @@ import (
 )
 
 const (
-	// maxMessage bounds how long a post call takes, and so how long a revocation waits.
+	// maxMessage bounds how long one request takes, and so how long a revocation waits.
 	maxMessage = 4 << 20
+	// packetsPerStint does the same for a list of requests.
+	packetsPerStint = 64
 	// lookAhead is how many messages early their cache lines are fetched.
 	lookAhead = 4
+	// claimAttempts bounds the races for a shared receive that one request may lose.
+	claimAttempts = 8
 )
 
 // Lane executes one queue pair's requests. The caller serialises all calls.
+// A post is a Begin and, if that succeeds, calls to Execute and an End.
 type Lane struct {
 	hub    *Hub
 	num    ib.QPN
 	shared *ring.QPShared
 	memory memreg.Domain
-	sendCQ *Producer
 
 	sendQueue ring.QueueID
 	route     route
 	refused   uint32 // a route that could not be set up
+
+	stintEnd   uint64 // in packets
+	delivering bool   // it holds the lock on the peer's completion queue
+	urgent     bool   // one of the completions that it has put there is solicited
+	outrun     bool   // another poster claimed its shared receive first
 
 	shift        uintptr // from the last remote address to its mapping here
 	buffer, step uintptr // the last receive buffer, and how far it was from the one before
@@ -53,64 +60,27 @@ func (l *Lane) Reset(sendQueue ring.QueueID) {
 	l.sendQueue = sendQueue
 }
 
-// Anticipate starts to fetch the cache lines that a request will probably store to.
-// The peer polls on them, and taking them from its core lasts longer than all the checks.
-func (l *Lane) Anticipate(opcode ib.Opcode, remoteAddr uint64) {
-	switch p := &l.route.plans[opcode%opcodes]; {
-	case p.receives:
-		sys.Prefetch(0, l.route.recvCQ.Address(0), l.buffer+l.step)
-	case p.Kind == wire.Write:
-		sys.Prefetch(0, 0, uintptr(remoteAddr)+l.shift)
-	}
-}
-
-// Execute performs r and reports true, or changes nothing and reports false.
-func (l *Lane) Execute(r *ring.Request) bool {
+// Begin reports whether the lane may execute the request at position, which has
+// this opcode and remote address.
+func (l *Lane) Begin(position uint64, opcode ib.Opcode, remoteAddr uint64) bool {
 	shared, to := l.shared, &l.route
-	progress := &shared.Progress
 	gate := shared.Gate()
-	if gate == 0 || atomic.LoadUint64(&progress.Sent) != r.Position {
+	if gate == 0 || gate != to.Number && !l.findRoute(gate) {
+		return false
+	}
+	// The peer polls on the cache lines that the request will probably store to, and
+	// taking them from its core lasts longer than all the checks.
+	if p := &to.plans[opcode%opcodes]; p.receives {
+		sys.Prefetch(to.recvCQ.Address(0), l.buffer+l.step, 0)
+	} else if p.Kind == wire.Write {
+		sys.Prefetch(uintptr(remoteAddr)+l.shift, 0, 0)
+	}
+	if atomic.LoadUint64(&shared.Progress.Sent) != position {
 		return false // earlier requests are still with the daemon
 	}
-	if gate != to.Number && !l.findRoute(gate) {
-		return false
-	}
-	p := &to.plans[r.Opcode%opcodes]
-	signaled := r.Flags&ib.SendSignaled != 0
-
 	shared.Enter()
-	if shared.Gate() != to.Number || atomic.LoadUint64(&progress.Sent) != r.Position || signaled && !l.sendCQ.HasRoom() {
-		shared.Leave()
-		return false
-	}
-	if p.receives {
-		// Locking between the data and its completion would make their cache misses take turns.
-		to.recvCQ.mu.Lock()
-	}
-	length, done := uint64(0), !p.receives || to.receives.Get(progress.Received, &l.receive) && to.recvCQ.HasRoom()
-	if done {
-		if length = l.moveSimple(r, p); length == 0 {
-			length, done = l.moveAny(r, p.Kind)
-		}
-	}
-	if done {
-		sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, to.MTU))
-		sys.Release64(&progress.Bytes, progress.Bytes+length)
-		sys.Release64(&progress.Sent, r.Position+1)
-	}
-	if p.receives {
-		l.finishReceive(r, p, length, done)
-	}
-	if done && signaled {
-		c := ring.Completion{Queue: l.sendQueue}
-		rules.FillSent(&c, r, length)
-		l.sendCQ.mu.Lock()
-		l.sendCQ.Push(&c, &progress.Completions)
-		l.sendCQ.mu.Unlock()
-		l.sendCQ.Announce(false)
-	}
-	shared.Leave()
-	return done
+	l.stintEnd = shared.Progress.Packets + packetsPerStint
+	return true
 }
 
 func (l *Lane) findRoute(gate uint32) bool {
@@ -124,90 +94,114 @@ func (l *Lane) findRoute(gate uint32) bool {
 	return true
 }
 
-// finishReceive completes the peer's receive if the message was placed, and unlocks its queue.
-func (l *Lane) finishReceive(r *ring.Request, p *plan, length uint64, placed bool) {
-	to, received := &l.route, &l.shared.Progress.Received
-	if !placed {
-		to.recvCQ.mu.Unlock()
-		return
+// End ends what Begin began.
+func (l *Lane) End() {
+	if l.delivering {
+		l.finishDelivering()
 	}
-	c := ring.Completion{Queue: to.RecvQueue}
-	rules.FillReceived(&c, &l.receive, p.Kind, length, p.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
-	to.recvCQ.Push(&c, received)
-	// The receiver's core holds the lines that coming messages need. Buffers are
-	// usually posted at even steps, and a wrong guess costs little.
-	sys.Prefetch(to.receives.Address(*received+2*lookAhead), to.recvCQ.Address(lookAhead), l.buffer+lookAhead*l.step)
-	to.recvCQ.mu.Unlock()
-	to.recvCQ.Announce(c.Solicited)
+	l.shared.Leave()
 }
 
-// moveSimple does the usual case, one mapped piece at each end, and returns its
-// length. It returns 0 for any other case.
-func (l *Lane) moveSimple(r *ring.Request, p *plan) uint64 {
-	here := r.Inline
-	if len(r.SGList) == 1 {
-		here = l.memory.LocalBytes(&r.SGList[0], p.localRight)
-	}
-	if !p.simple || len(here) == 0 || len(here) > maxMessage {
-		return 0
-	}
-	var there []byte
-	if p.Kind != wire.Send {
-		there = l.route.memory.RemoteBytes(&r.Remote, uint64(len(here)), p.remoteRight)
-		l.shift = uintptr(unsafe.Pointer(unsafe.SliceData(there))) - uintptr(r.Remote.Addr)
-	} else if list := l.receive.SGList; len(list) > 0 {
-		there = l.route.memory.LocalBytes(&list[0], ib.AccessLocalWrite)
-		buffer := uintptr(unsafe.Pointer(unsafe.SliceData(there)))
-		l.buffer, l.step = buffer, buffer-l.buffer
-	}
-	if len(there) < len(here) {
-		return 0
-	}
-	if there = there[:len(here)]; p.Kind == wire.ReadRequest {
-		here, there = there, here
-	}
-	memreg.CopyBytes(there, here)
-	return uint64(len(here))
+func (l *Lane) finishDelivering() {
+	cq := l.route.recvCQ
+	cq.mu.Unlock()
+	cq.Notify(l.urgent)
+	l.delivering, l.urgent = false, false
 }
 
-func (l *Lane) moveAny(r *ring.Request, kind wire.Kind) (length uint64, done bool) {
-	length, err := l.route.check(r)
-	return length, err == nil && length <= maxMessage && l.resolve(r, kind, length) && l.move(r, kind)
-}
-
-// resolve checks the memory at both ends.
-func (l *Lane) resolve(r *ring.Request, kind wire.Kind, length uint64) bool {
-	var err error
-	if len(r.Inline) > 0 {
-		// A Span of the caller's bytes would force them onto the heap.
-		l.inline = append(l.inline[:0], r.Inline...)
-		l.local = append(l.local[:0], memreg.Bytes(l.inline))
-	} else if l.local, err = l.memory.Local(l.local[:0], r.SGList, 0, length, rules.LocalRight(kind)); err != nil {
+// Execute performs r and reports true, or leaves it and all after it to the daemon.
+func (l *Lane) Execute(r *ring.Request) bool {
+	to, progress := &l.route, &l.shared.Progress
+	if progress.Packets >= l.stintEnd {
+		l.End()
+		l.shared.Enter()
+		l.stintEnd = progress.Packets + packetsPerStint
+	}
+	if l.shared.Gate() != to.Number || atomic.LoadUint64(&progress.Sent) != r.Position ||
+		r.Flags&ib.SendSignaled != 0 && !to.sendCQ.HasRoom() {
 		return false
 	}
-
-	if kind != wire.Send {
-		l.remote, err = l.route.memory.Remote(l.remote[:0], r.Remote, length, 0, length, rules.RemoteRight(kind))
-		return err == nil
+	p := &to.plans[r.Opcode%opcodes]
+	var length uint64
+	var done bool
+	if p.receives {
+		length, done = l.deliver(r, p)
+	} else {
+		length, done = l.move(r, p)
 	}
-	if length > rules.Length(l.receive.SGList) {
+	if !done {
 		return false
 	}
-	l.remote, err = l.route.memory.Local(l.remote[:0], l.receive.SGList, 0, length, ib.AccessLocalWrite)
-	return err == nil
+	sys.Release64(&progress.Sent, r.Position+1)
+	if p.receives {
+		if c := to.recvCQ.Next(); c != nil {
+			c.Queue = to.RecvQueue
+			rules.Received(c, &l.receive, p.Kind, length, p.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
+			l.urgent = l.urgent || r.Flags&ib.SendSolicited != 0
+			to.recvCQ.Publish(&progress.Received)
+		}
+		// Buffers are usually posted at even steps, and a wrong guess costs little.
+		sys.Prefetch(to.recvCQ.Address(lookAhead), l.buffer+lookAhead*l.step, to.receiveAddress(l.receive.Position+2*lookAhead))
+	}
+	sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, to.MTU))
+	sys.Release64(&progress.Bytes, progress.Bytes+length)
+	if r.Flags&ib.SendSignaled != 0 {
+		l.signal(r, length)
+	}
+	return true
 }
 
-func (l *Lane) move(r *ring.Request, kind wire.Kind) bool {
-	switch {
-	case !rules.Fetches(kind):
-		return memreg.Copy(l.remote, l.local) == nil
-	case kind == wire.ReadRequest:
-		return memreg.Copy(l.local, l.remote) == nil
-	case !l.remote[0].Mapped():
-		return false // only the daemon can order atomics on private memory
+// deliver moves a message that consumes one of the peer's receives.
+func (l *Lane) deliver(r *ring.Request, p *plan) (length uint64, done bool) {
+	to := &l.route
+	if !l.delivering {
+		// Locking between the data and its completion would make their cache misses take turns.
+		to.recvCQ.mu.Lock()
+		l.delivering = true
 	}
-	original, err := rules.Atomic(kind, &l.remote[0], r.Compare, r.Operand)
-	binary.NativeEndian.PutUint64(l.original[:], original)
-	l.remote[0] = memreg.Bytes(l.original[:])
-	return err == nil && memreg.Copy(l.local, l.remote) == nil
+	if !to.recvCQ.HasRoom() {
+		return 0, false
+	}
+	if to.SRQ.Offset == 0 {
+		if !to.receives.Get(l.shared.Progress.Received, &l.receive) {
+			return 0, false
+		}
+		return l.move(r, p)
+	}
+	for range claimAttempts {
+		if !to.sharedReceives.Peek(&l.receive) || to.sharedReceives.CrossesLimit(&l.receive) {
+			break
+		}
+		l.outrun = false
+		if length, done = l.move(r, p); !l.outrun {
+			return length, done
+		}
+	}
+	return 0, false
+}
+
+// claim makes the shared receive that was peeked at this lane's. It comes after
+// every check and before the copy. If the copy fails, or the poster dies, the
+// daemon finds the receive from what is noted here.
+func (l *Lane) claim() bool {
+	progress := &l.shared.Progress
+	sys.Release64(&progress.Claim, l.receive.Position)
+	sys.Release64(&progress.ClaimFor, progress.Received+1)
+	l.outrun = !l.route.sharedReceives.Claim(&l.receive, l.route.RecvQueue)
+	return !l.outrun
+}
+
+func (l *Lane) signal(r *ring.Request, length uint64) {
+	if l.delivering {
+		l.finishDelivering() // nobody holds two of these locks
+	}
+	cq := l.route.sendCQ
+	cq.mu.Lock()
+	if c := cq.Next(); c != nil {
+		c.Queue = l.sendQueue
+		rules.Sent(c, r, length)
+		cq.Publish(&l.shared.Progress.Completions)
+	}
+	cq.mu.Unlock()
+	cq.Notify(false)
 }

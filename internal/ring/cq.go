@@ -2,6 +2,7 @@ package ring
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/softhca/softhca/ib"
@@ -23,14 +24,21 @@ type QueueID uint32
 type Completion struct {
 	WRID      uint64
 	Position  uint64 // of the request; it and all before it leave the work queue
+	Timestamp int64  // set as it is published, if its queue asks for that
 	Queue     QueueID
 	ByteLen   uint32
-	Imm       uint32
-	Flags     ib.WCFlags
+	Imm       uint32 // or the key that was invalidated
+	SrcQPN    ib.QPN
+	SLID      ib.LID
+	SL        uint8
+	Flags     uint8 // an ib.WCFlags
 	Status    ib.Status
 	Opcode    ib.WCOpcode
 	Solicited bool
 }
+
+// Now reads the clock of timestamps, which is the same in every process.
+func Now() int64 { return time.Now().UnixNano() }
 
 // Urgent reports whether c wakes those who wait for solicited completions only.
 func (c *Completion) Urgent() bool { return c.Solicited || c.Status != ib.StatusSuccess }
@@ -40,8 +48,10 @@ type cqSlot struct {
 	// sequence counts a work queue's completions, which keeps them in order across rings.
 	sequence uint64
 	Completion
-	_ [64 - 16 - unsafe.Sizeof(Completion{})]byte
 }
+
+// A slot is exactly one cache line.
+var _ [64]byte = [unsafe.Sizeof(cqSlot{})]byte{}
 
 // cqRingShared is followed by the ring's slots.
 type cqRingShared struct {
@@ -91,9 +101,11 @@ const CQSize = uint64(unsafe.Sizeof(cqShared{}))
 
 // CQLayout says where a completion queue lies in its arena, and how deep it is.
 type CQLayout struct {
-	Offset uint64
-	Handle uint32 // names it in events
-	Depth  uint32
+	Offset     uint64
+	Handle     uint32 // names it in events
+	Depth      uint32
+	Resizes    uint32
+	Timestamps bool
 }
 
 // RingSize returns the bytes that each producer's ring needs.
@@ -130,6 +142,9 @@ type Event uint64
 // EventSize is the size of an Event in a pipe.
 const EventSize = 8
 
+// AsyncEvents on the waiters' pipe says that the daemon has asynchronous events for the client.
+const AsyncEvents Event = 0
+
 // Handle returns the completion queue that the event is for.
 func (e Event) Handle() uint32 { return uint32(e >> 32) }
 
@@ -154,7 +169,10 @@ func (d *Directory) AddRing(offset uint64) {
 }
 
 // Full reports whether one more completion would overrun the queue.
-func (d *Directory) Full() bool {
+func (d *Directory) Full() bool { return d.Unpolled() >= int(d.layout.Depth) }
+
+// Unpolled returns how many completions the queue holds.
+func (d *Directory) Unpolled() int {
 	// Reading what adds before what subtracts never overstates the total.
 	var total uint64
 	for i := range d.rings {
@@ -164,7 +182,22 @@ func (d *Directory) Full() bool {
 	for i := range d.rings {
 		total -= atomic.LoadUint64(&d.rings[i].head)
 	}
-	return int64(total) >= int64(d.layout.Depth)
+	return max(int(total), 0)
+}
+
+// MoveTo copies the queue's contents to a new one with as many rings, which is
+// deep enough for them. Neither the reader nor any producer may be at work.
+func (d *Directory) MoveTo(next *Directory) {
+	next.shared.arms, next.shared.held, next.shared.attention = d.shared.arms, d.shared.held, d.shared.attention|nudged
+	for i := range d.rings {
+		from, to := &d.rings[i], &next.rings[i]
+		moved, head := uint64(0), atomic.LoadUint64(&from.head)
+		for ; moved < uint64(len(to.slots)) && from.published(head+moved) != nil; moved++ {
+			to.slots[moved] = *from.slot(head + moved)
+			to.slots[moved].stamp = moved + 1
+		}
+		atomic.StoreUint64(&to.tail, moved)
+	}
 }
 
 // Recover finishes the work of a producer that died between publishing a

@@ -87,7 +87,7 @@ func (q *testCQ) overran() bool {
 func TestCompletionArrivesWhole(t *testing.T) {
 	q := newCQ(t, 1, 1)
 	in := Completion{
-		WRID: 1 << 60, Position: 41, Queue: 2, ByteLen: 3, Imm: 4, Flags: ib.WCWithImm,
+		WRID: 1 << 60, Position: 41, Queue: 2, ByteLen: 3, Imm: 4, Flags: uint8(ib.WCWithImm),
 		Status: ib.StatusRemOpErr, Opcode: ib.WCRecv, Solicited: true,
 	}
 	q.writers[0].Push(&in, &q.counts[2])

@@ -22,6 +22,7 @@ const (
 type Track struct {
 	ID  QueueID
 	QPN ib.QPN
+	SRQ *Supplier // where its requests come from, if they are shared
 
 	sequence uint64 // of the next completion
 	freed    uint64
@@ -30,6 +31,15 @@ type Track struct {
 // Freed returns the position before which the work queue's slots are free again.
 // As on hardware, only polling a completion frees its request and those before it.
 func (t *Track) Freed() uint64 { return atomic.LoadUint64(&t.freed) }
+
+// free gives back the slot of a completion that leaves its queue.
+func (t *Track) free(c *Completion) {
+	if t.SRQ != nil {
+		t.SRQ.free(c.Position)
+	} else {
+		sys.Release64(&t.freed, c.Position+1)
+	}
+}
 
 // source is the reader's end of one ring.
 type source struct {
@@ -74,15 +84,32 @@ func (r *Reader) Follow(t *Track) { r.tracks[t.ID] = t }
 
 // Forget drops the completions of a work queue that will get no more. Others keep their order.
 func (r *Reader) Forget(t *Track) {
-	delete(r.tracks, t.ID)
-	t.ID = 0
-	r.held = slices.DeleteFunc(r.held, func(h heldCompletion) bool { return h.track == t })
+	drop := func(h heldCompletion) bool {
+		if h.track == t {
+			t.free(&h.Completion)
+		}
+		return h.track == t
+	}
+	r.held = slices.DeleteFunc(r.held, drop)
 	sys.Release64(&r.shared.held, uint64(len(r.held)))
 	r.findReady()
 	for c, track := r.take(); c != nil; c, track = r.take() {
-		r.held = append(r.held, heldCompletion{*c, track})
+		if h := (heldCompletion{*c, track}); !drop(h) {
+			r.held = append(r.held, h)
+		}
 	}
 	r.End()
+	if len(r.held) > int(r.layout.Depth) {
+		atomic.OrUint32(&r.shared.attention, overrun)
+	}
+	delete(r.tracks, t.ID)
+	t.ID = 0
+}
+
+// Moved follows the queue to where the daemon has put it for a resize.
+func (r *Reader) Moved(l CQLayout) {
+	r.layout, r.shared = l, at[cqShared](r.arena, l.Offset)
+	r.all, r.watched, r.ready = nil, nil, nil
 }
 
 // Begin starts a poll. It reports whether there may be completions, and whether the queue has overrun.
@@ -169,7 +196,7 @@ func (r *Reader) Next() (c *Completion, t *Track) {
 	} else if c, t = r.take(); c == nil {
 		return nil, nil
 	}
-	sys.Release64(&t.freed, c.Position+1)
+	t.free(c)
 	return c, t
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
-// Writer is one producer's end of a completion queue. Calls to Push must not
-// overlap; all else is safe at any time.
+// Writer is one producer's end of a completion queue. One completion must be
+// published before the next is begun; all else is safe at any time.
 type Writer struct {
 	ring   cqRing
 	shared *cqShared
@@ -16,6 +16,7 @@ type Writer struct {
 	next   uint64
 	limit  uint64 // next may run up to here without a look at the reader's cache line
 	handle uint32
+	timed  bool
 	pipes  [Listeners]sys.FD
 }
 
@@ -24,9 +25,12 @@ func (a Arena) Writer(l CQLayout, offset uint64, pipes [Listeners]sys.FD) Writer
 	ring := a.cqRing(l, offset)
 	return Writer{
 		ring: ring, shared: at[cqShared](a, l.Offset), depth: uint64(l.Depth),
-		next: atomic.LoadUint64(&ring.tail), handle: l.Handle, pipes: pipes,
+		next: atomic.LoadUint64(&ring.tail), handle: l.Handle, timed: l.Timestamps, pipes: pipes,
 	}
 }
+
+// Resume goes on after the completions that Directory.MoveTo has put in the ring.
+func (w *Writer) Resume() { w.next = atomic.LoadUint64(&w.ring.tail) }
 
 // HasRoom reports whether this ring alone holds fewer completions than the queue may.
 func (w *Writer) HasRoom() bool {
@@ -40,25 +44,40 @@ func (w *Writer) findRoom() bool {
 	return next < limit
 }
 
-// Push publishes c as completion number *count of its work queue, and advances
-// *count. If the ring is full it marks the queue overrun, and reports false.
-func (w *Writer) Push(c *Completion, count *uint64) bool {
+// Next returns the next completion, zeroed, to fill in and Publish. If the ring is
+// full it marks the queue overrun, and returns nil.
+func (w *Writer) Next() *Completion {
 	if !w.HasRoom() {
 		w.Overrun()
-		return false
+		return nil
 	}
+	c := &w.ring.slot(w.next).Completion
+	*c = Completion{}
+	return c
+}
+
+// Publish makes it completion number *count of its work queue, and advances *count.
+func (w *Writer) Publish(count *uint64) {
 	next, sequence := w.next+1, *count
 	slot := w.ring.slot(w.next)
-	// Field by field: a wide load of c's fresh, narrow stores would wait for all earlier stores.
-	slot.sequence, slot.WRID, slot.Position, slot.Queue = sequence, c.WRID, c.Position, c.Queue
-	slot.ByteLen, slot.Imm, slot.Flags = c.ByteLen, c.Imm, c.Flags
-	slot.Status, slot.Opcode, slot.Solicited = c.Status, c.Opcode, c.Solicited
+	if slot.sequence = sequence; w.timed {
+		slot.Timestamp = Now()
+	}
 	// Directory.Recover depends on this order.
 	sys.Release64(&slot.stamp, next)
 	sys.Release64(count, sequence+1)
 	sys.Release64(&w.ring.tail, next)
 	sys.Release64(&w.next, next)
-	return true
+}
+
+// Push is Next and Publish for a copy of c. It reports false if the queue overran.
+func (w *Writer) Push(c *Completion, count *uint64) bool {
+	next := w.Next()
+	if next != nil {
+		*next = *c
+		w.Publish(count)
+	}
+	return next != nil
 }
 
 // Address returns where a completion that is ahead places on will lie, for a prefetch.
@@ -72,9 +91,14 @@ func (w *Writer) Overrun() {
 	w.wake(armedAny | armedSolicited)
 }
 
-// Announce follows one or more calls to Push, and makes sure that the reader notices.
+// Announce follows one or more completions, and makes sure that the reader notices.
 func (w *Writer) Announce(urgent bool) {
 	sys.Fence()
+	w.Notify(urgent)
+}
+
+// Notify is Announce for a caller that has since done an atomic operation, such as an unlock.
+func (w *Writer) Notify(urgent bool) {
 	if atomic.LoadUint32(&w.ring.watched) == 0 {
 		atomic.OrUint32(&w.shared.attention, nudged)
 	}

@@ -77,9 +77,12 @@ type QPShared struct {
 type Progress struct {
 	Sent        uint64 // the next position in the send queue
 	Completions uint64 // made so far for the send queue
-	Received    uint64 // the next position in the peer's receive queue; each has one completion
+	Received    uint64 // the peer's completed receives, and so the next position in its own queue
 	Packets     uint64 // since the gate opened
 	Bytes       uint64 // since the gate opened
+	// Before it claims the shared receive at position Claim, the poster sets ClaimFor to
+	// what Received will be once that has completed.
+	Claim, ClaimFor uint64
 }
 
 // Load returns a copy of p, while a poster may be changing it.
@@ -88,6 +91,7 @@ func (p *Progress) Load() Progress {
 		Sent: atomic.LoadUint64(&p.Sent), Completions: atomic.LoadUint64(&p.Completions),
 		Received: atomic.LoadUint64(&p.Received),
 		Packets:  atomic.LoadUint64(&p.Packets), Bytes: atomic.LoadUint64(&p.Bytes),
+		Claim: atomic.LoadUint64(&p.Claim), ClaimFor: atomic.LoadUint64(&p.ClaimFor),
 	}
 }
 

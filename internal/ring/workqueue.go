@@ -9,27 +9,6 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
-// Request is a send work request, outside shared memory.
-type Request struct {
-	WRID     uint64
-	Position uint64 // in the send queue
-	Remote   ib.RemoteAddr
-	Operand  uint64 // the value to add or to swap in
-	Compare  uint64
-	Imm      uint32
-	Flags    ib.SendFlags
-	Opcode   ib.Opcode
-	SGList   []ib.SGE
-	Inline   []byte // instead of SGList
-}
-
-// Receive is a receive work request, outside shared memory.
-type Receive struct {
-	WRID     uint64
-	Position uint64 // in the receive queue
-	SGList   []ib.SGE
-}
-
 // sendSlot is followed by its scatter/gather entries or its inline data. Its stamp
 // never wraps, because the direct lane skips slots and leaves old stamps behind.
 type sendSlot struct {
@@ -150,12 +129,17 @@ func (q *RecvQueue) Put(position, wrid uint64, list []ib.SGE) {
 	sys.Release32(&slot.stamp, uint32(position+1))
 }
 
+// Has reports whether the receive at position has been published.
+func (q *RecvQueue) Has(position uint64) bool {
+	return atomic.LoadUint32(&(*recvSlot)(q.at(position)).stamp) == uint32(position+1)
+}
+
 // Get copies out the receive at position, if it has been published. It reuses r's slice.
 func (q *RecvQueue) Get(position uint64, r *Receive) bool {
-	slot := (*recvSlot)(q.at(position))
-	if atomic.LoadUint32(&slot.stamp) != uint32(position+1) {
+	if !q.Has(position) {
 		return false
 	}
+	slot := (*recvSlot)(q.at(position))
 	r.WRID, r.Position = slot.wrid, position
 	r.SGList = resize(r.SGList, int(min(atomic.LoadUint32(&slot.sges), q.maxSGE)))
 	copySGEs(r.SGList, after[ib.SGE](slot, len(r.SGList)))

@@ -3,6 +3,7 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/softhca/softhca/ib"
@@ -21,20 +22,36 @@ const (
 
 // Op holds the facts of an operation.
 type Op struct {
-	Kind wire.Kind // Reserved for an opcode that does not exist
-	Imm  bool
-	WC   ib.WCOpcode
+	Kind     wire.Kind // Reserved if it sends no packet
+	Imm, Inv bool
+	WC       ib.WCOpcode
+	types    uint8 // a bit for each ib.QPType that has it
 }
 
+const (
+	onRC        = 1 << ib.RC
+	onConnected = onRC | 1<<ib.UC
+	onAll       = onConnected | 1<<ib.UD
+)
+
 var ops = [256]Op{
-	ib.OpRDMAWrite:        {Kind: wire.Write, WC: ib.WCRDMAWrite},
-	ib.OpRDMAWriteWithImm: {Kind: wire.Write, WC: ib.WCRDMAWrite, Imm: true},
-	ib.OpSend:             {Kind: wire.Send, WC: ib.WCSend},
-	ib.OpSendWithImm:      {Kind: wire.Send, WC: ib.WCSend, Imm: true},
-	ib.OpRDMARead:         {Kind: wire.ReadRequest, WC: ib.WCRDMARead},
-	ib.OpCompareSwap:      {Kind: wire.CompareSwap, WC: ib.WCCompareSwap},
-	ib.OpFetchAdd:         {Kind: wire.FetchAdd, WC: ib.WCFetchAdd},
+	ib.OpRDMAWrite:        {Kind: wire.Write, WC: ib.WCRDMAWrite, types: onConnected},
+	ib.OpRDMAWriteWithImm: {Kind: wire.Write, WC: ib.WCRDMAWrite, types: onConnected, Imm: true},
+	ib.OpSend:             {Kind: wire.Send, WC: ib.WCSend, types: onAll},
+	ib.OpSendWithImm:      {Kind: wire.Send, WC: ib.WCSend, types: onAll, Imm: true},
+	ib.OpSendWithInv:      {Kind: wire.Send, WC: ib.WCSend, types: onRC, Inv: true},
+	ib.OpRDMARead:         {Kind: wire.ReadRequest, WC: ib.WCRDMARead, types: onRC},
+	ib.OpCompareSwap:      {Kind: wire.CompareSwap, WC: ib.WCCompareSwap, types: onRC},
+	ib.OpFetchAdd:         {Kind: wire.FetchAdd, WC: ib.WCFetchAdd, types: onRC},
+	ib.OpLocalInv:         {WC: ib.WCLocalInv, types: onConnected},
+	ib.OpBindMW:           {WC: ib.WCBindMW, types: onConnected},
 }
+
+// Exists reports whether any type of queue pair has the operation.
+func (o Op) Exists() bool { return o.types != 0 }
+
+// Carries reports whether the operation sends the bytes of its list.
+func (o Op) Carries() bool { return o.Kind == wire.Send || o.Kind == wire.Write }
 
 // Of returns the facts of an opcode.
 func Of(opcode ib.Opcode) Op { return ops[opcode] }
@@ -82,11 +99,15 @@ func Length(list []ib.SGE) (total uint64) {
 
 // Measure returns the length of a request's message, or an error that matches the
 // status with which it fails before anything is sent.
-func Measure(r *ring.Request, maxRdAtomic int) (uint64, error) {
+func Measure(r *ring.Request, t ib.QPType, mtu ib.MTU, maxRdAtomic int) (uint64, error) {
 	length := Length(r.SGList) + uint64(len(r.Inline))
 	switch kind := ops[r.Opcode].Kind; {
+	case ops[r.Opcode].types>>t&1 == 0:
+		return 0, errs.New(ib.StatusLocQPOpErr, "%v queue pairs have no such operation", t)
 	case kind == wire.Reserved:
-		return 0, errs.New(ib.StatusLocQPOpErr, "the queue pair has no such operation")
+		return 0, nil
+	case t == ib.UD && length > uint64(mtu.Bytes()):
+		return 0, errs.New(ib.StatusLocLenErr, "a datagram of %d B is over the port's MTU of %v", length, mtu)
 	case length > MaxMessage:
 		return 0, errs.New(ib.StatusLocLenErr, "%d B is over the limit of 2 GiB for a message", length)
 	case !Fetches(kind):
@@ -100,12 +121,15 @@ func Measure(r *ring.Request, maxRdAtomic int) (uint64, error) {
 	return length, nil
 }
 
+// ErrNotGranted is matched by the error of Admit when the queue pair does not allow the operation at all.
+var ErrNotGranted = errors.New("the responding queue pair's AccessFlags lack")
+
 // Admit returns an error if a responder with these attributes must refuse a
 // request as invalid, whatever its key.
 func Admit(k wire.Kind, addr uint64, granted ib.Access, maxDestRdAtomic int) error {
 	switch right := remoteRights[k]; {
 	case granted&right != right:
-		return fmt.Errorf("the responding queue pair's AccessFlags lack %v", right)
+		return fmt.Errorf("%w %v", ErrNotGranted, right)
 	case Fetches(k) && maxDestRdAtomic == 0:
 		return fmt.Errorf("the responding queue pair's MaxDestRdAtomic is 0, so it serves no %v", k)
 	case IsAtomic(k) && addr%AtomicSize != 0:
@@ -116,63 +140,33 @@ func Admit(k wire.Kind, addr uint64, granted ib.Access, maxDestRdAtomic int) err
 
 // Atomic performs an atomic on a checked word, and returns the word's old value.
 func Atomic(k wire.Kind, word *memreg.Span, compare, operand uint64) (uint64, error) {
+	if !word.Aligned() {
+		return 0, errors.New("the word is not aligned to 8 bytes in its owner's memory")
+	}
 	if k == wire.CompareSwap {
 		return word.CompareSwap(compare, operand)
 	}
 	return word.FetchAdd(operand)
 }
 
-// Sent returns the completion of a request that succeeded. Like mlx5, it gives no
-// length for a send or a write.
-func Sent(r *ring.Request, length uint64) ring.Completion {
-	op := ops[r.Opcode]
-	c := ring.Completion{WRID: r.WRID, Position: r.Position, Opcode: op.WC}
-	if Fetches(op.Kind) {
-		c.ByteLen = uint32(length)
-	}
-	return c
-}
-
-// Arrival is what a receive learns of the message that consumed it.
-type Arrival struct {
-	Length    uint64
-	Imm       uint32
-	Kind      wire.Kind
-	HasImm    bool
-	Solicited bool
-}
-
-// Received returns the completion of a receive that succeeded.
-func Received(r *ring.Receive, a Arrival) ring.Completion {
-	c := ring.Completion{
-		WRID: r.WRID, Position: r.Position, Opcode: ib.WCRecv, ByteLen: uint32(a.Length), Solicited: a.Solicited,
-	}
-	if a.Kind == wire.Write {
-		c.Opcode = ib.WCRecvRDMAWithImm
-	}
-	if a.HasImm {
-		c.Flags, c.Imm = ib.WCWithImm, a.Imm
-	}
-	return c
-}
-
 // Sent fills in the zeroed completion of a request that succeeded. Like mlx5, it
 // gives no length for a send or a write.
-func FillSent(c *ring.Completion, r *ring.Request, length uint64) {
-	op := ops[r.Opcode]
+func Sent(c *ring.Completion, r *ring.Request, length uint64) {
+	op := &ops[r.Opcode]
 	c.WRID, c.Position, c.Opcode = r.WRID, r.Position, op.WC
 	if Fetches(op.Kind) {
 		c.ByteLen = uint32(length)
 	}
 }
 
-// Received does the same for a receive, which a message of this kind consumed.
-func FillReceived(c *ring.Completion, r *ring.Receive, k wire.Kind, length uint64, hasImm bool, imm uint32, solicited bool) {
+// Received does the same for a receive that a message of this kind consumed.
+// With hasImm the message carried imm.
+func Received(c *ring.Completion, r *ring.Receive, k wire.Kind, length uint64, hasImm bool, imm uint32, solicited bool) {
 	c.WRID, c.Position, c.Opcode, c.ByteLen, c.Solicited = r.WRID, r.Position, ib.WCRecv, uint32(length), solicited
 	if k == wire.Write {
 		c.Opcode = ib.WCRecvRDMAWithImm
 	}
 	if hasImm {
-		c.Flags, c.Imm = ib.WCWithImm, imm
+		c.Flags, c.Imm = uint8(ib.WCWithImm), imm
 	}
 }

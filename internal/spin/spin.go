@@ -23,6 +23,9 @@ const (
 	// lateYield shows that the core went to someone who does not yield it back.
 	lateYield = 750 * time.Microsecond
 
+	sharedWaitsToMove = 4
+	moveEvery         = 5 * time.Millisecond
+
 	shortestRest = 2 * time.Millisecond
 	longestRest  = time.Second
 )
@@ -59,8 +62,29 @@ func (w *Waiter) Again(crowded bool) bool {
 	case !crowded && waited < busyFor:
 		return true
 	}
+	first := !w.yielding
 	w.yielding = true
-	return yield(now)
+	again := yield(now)
+	if first && !crowded {
+		noteNeighbour(now)
+	}
+	return again
+}
+
+// Two processes that yield to each other on one core stay there while another core
+// idles, for the kernel moves only tasks that have not run lately. It shows as
+// several waits in a row whose first yield let someone else poll in vain.
+var sharedWaits, nextMove atomic.Int64
+
+func noteNeighbour(yielded time.Duration) {
+	now := Now()
+	if now-yielded < busyFor/2 {
+		sharedWaits.Store(0)
+	} else if sharedWaits.Add(1) >= sharedWaitsToMove && now > time.Duration(nextMove.Load()) {
+		sharedWaits.Store(0)
+		nextMove.Store(int64(now + moveEvery))
+		sys.ChangeCore()
+	}
 }
 
 // A yield to a process that spins costs its whole time slice, while a sleeper is

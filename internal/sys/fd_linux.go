@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"runtime"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,6 +60,12 @@ func (fd FD) Signal(word uint64) {
 	_, _ = syscall.Write(int(fd), b[:])
 }
 
+// Read takes what a pipe holds, without waiting, and returns its length.
+func (fd FD) Read(b []byte) int {
+	n, _ := syscall.Read(int(fd), b)
+	return max(n, 0)
+}
+
 // TryLock takes an exclusive lock on f, which lasts until f is closed. It reports
 // false if someone else holds it.
 func TryLock(f *os.File) (bool, error) {
@@ -85,3 +93,19 @@ func OwnNamespaces() Namespaces {
 
 // Yield offers the processor to another thread.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// ChangeCore moves the calling thread to another of the cores that it may use, if it has one.
+func ChangeCore() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed unix.CPUSet
+	var core uint32
+	_, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0)
+	if errno != 0 || unix.SchedGetaffinity(0, &allowed) != nil {
+		return
+	}
+	others := allowed
+	if others.Clear(int(core)); others.Count() > 0 && unix.SchedSetaffinity(0, &others) == nil {
+		_ = unix.SchedSetaffinity(0, &allowed) // it was allowed a moment ago
+	}
+}

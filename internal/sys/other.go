@@ -11,39 +11,42 @@ import (
 
 type Poller struct{}
 
-func Supported() error                          { return ErrNotLinux }
-func NewBell() (FD, error)                      { return NoFD, ErrNotLinux }
-func NewPipe() (r, w FD, err error)             { return NoFD, NoFD, ErrNotLinux }
-func NewMemoryFile(string, uint64) (FD, error)  { return NoFD, ErrNotLinux }
-func NewPoller() (*Poller, error)               { return nil, ErrNotLinux }
-func OpenOwnMemory() (FD, error)                { return NoFD, ErrNotLinux }
-func Listen(string, os.FileMode) (FD, error)    { return NoFD, ErrNotLinux }
-func Dial(string) (FD, error)                   { return NoFD, ErrNotLinux }
-func TryLock(*os.File) (bool, error)            { return false, ErrNotLinux }
-func MapAtRandom() (uint64, error)              { return 0, ErrNotLinux }
-func Populate([]byte, bool) error               { return ErrNotLinux }
-func Owner(os.FileInfo) int                     { return -1 }
-func OwnNamespaces() Namespaces                 { return Namespaces{} }
-func TotalMemory() uint64                       { return 0 }
-func Lock([]byte) bool                          { return false }
-func Unmap([]byte)                              {}
-func Yield()                                    {}
-func (FD) Close()                               {}
-func (FD) Signal(uint64)                        {}
-func (FD) Grow(uint64) error                    { return ErrNotLinux }
-func (FD) Size() (uint64, error)                { return 0, ErrNotLinux }
-func (FD) Discard(_, _ uint64) error            { return ErrNotLinux }
-func (FD) Map(_, _ uint64) ([]byte, error)      { return nil, ErrNotLinux }
-func (FD) IsProcessMemory() bool                { return false }
-func (FD) CopyAt([]byte, uint64, bool) error    { return ErrNotLinux }
-func (FD) Accept() (FD, error)                  { return NoFD, ErrNotLinux }
-func (FD) Peer() (Credentials, error)           { return Credentials{}, ErrNotLinux }
-func (FD) Send([]byte, []FD) error              { return ErrNotLinux }
-func (FD) Receive([]byte) ([]byte, []FD, error) { return nil, nil, ErrNotLinux }
-func (*Poller) Watch(FD) error                  { return ErrNotLinux }
-func (*Poller) WatchBell(FD) error              { return ErrNotLinux }
-func (*Poller) Forget(FD)                       {}
-func (*Poller) Wait(time.Duration) []FD         { return nil }
-func (*Poller) Close()                          {}
+func Supported() error                                { return ErrNotLinux }
+func NewBell() (FD, error)                            { return NoFD, ErrNotLinux }
+func NewPipe() (r, w FD, err error)                   { return NoFD, NoFD, ErrNotLinux }
+func NewMemoryFile(string, uint64) (FD, error)        { return NoFD, ErrNotLinux }
+func NewPoller() (*Poller, error)                     { return nil, ErrNotLinux }
+func OpenOwnMemory() (FD, error)                      { return NoFD, ErrNotLinux }
+func Listen(string, os.FileMode) (FD, error)          { return NoFD, ErrNotLinux }
+func Dial(string) (FD, error)                         { return NoFD, ErrNotLinux }
+func TryLock(*os.File) (bool, error)                  { return false, ErrNotLinux }
+func MapAtRandom() (uint64, error)                    { return 0, ErrNotLinux }
+func Populate([]byte, bool) error                     { return ErrNotLinux }
+func Owner(os.FileInfo) int                           { return -1 }
+func OwnNamespaces() Namespaces                       { return Namespaces{} }
+func TotalMemory() uint64                             { return 0 }
+func Lock([]byte) bool                                { return false }
+func Unmap([]byte)                                    {}
+func ChangeCore()                                     {}
+func Yield()                                          {}
+func (FD) Close()                                     {}
+func (FD) Signal(uint64)                              {}
+func (FD) Grow(uint64) error                          { return ErrNotLinux }
+func (FD) Size() (uint64, error)                      { return 0, ErrNotLinux }
+func (FD) Discard(_, _ uint64) error                  { return ErrNotLinux }
+func (FD) Map(_, _ uint64) ([]byte, error)            { return nil, ErrNotLinux }
+func (FD) IsProcessMemory() bool                      { return false }
+func (FD) CopyAt([]byte, uint64, bool) error          { return ErrNotLinux }
+func (FD) Accept() (FD, error)                        { return NoFD, ErrNotLinux }
+func (FD) Peer() (Credentials, error)                 { return Credentials{}, ErrNotLinux }
+func (FD) Send([]byte, []FD) error                    { return ErrNotLinux }
+func (FD) Receive([]byte, bool) ([]byte, []FD, error) { return nil, nil, ErrNotLinux }
+func (FD) Peek([]byte) []byte                         { return nil }
+func (FD) Read([]byte) int                            { return 0 }
+func (*Poller) Watch(FD) error                        { return ErrNotLinux }
+func (*Poller) WatchBell(FD) error                    { return ErrNotLinux }
+func (*Poller) Forget(FD)                             {}
+func (*Poller) Wait(time.Duration) []FD               { return nil }
+func (*Poller) Close()                                {}
 
 func CopyProcess(int, *[Pieces][]byte, *[Pieces]RemotePiece, bool) error { return ErrNotLinux }

@@ -2,6 +2,6 @@
 
 package sys
 
-// Prefetch starts to fetch one cache line for reading and two for writing. It is
-// only a hint, so any address will do.
-func Prefetch(read, write1, write2 uintptr)
+// Prefetch starts to fetch up to three cache lines for writing; the first address
+// of 0 ends the list. It is only a hint, so any address will do.
+func Prefetch(a, b, c uintptr)

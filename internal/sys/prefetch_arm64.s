@@ -1,10 +1,13 @@
 #include "textflag.h"
 
+#define FETCH_R0 CBZ R0, done; PRFM (R0), PSTL1KEEP
+
 TEXT ·Prefetch(SB), NOSPLIT, $0-24
-	MOVD read+0(FP), R0
-	PRFM (R0), PLDL1KEEP
-	MOVD write1+8(FP), R0
-	PRFM (R0), PSTL1KEEP
-	MOVD write2+16(FP), R0
-	PRFM (R0), PSTL1KEEP
+	MOVD a+0(FP), R0
+	FETCH_R0
+	MOVD b+8(FP), R0
+	FETCH_R0
+	MOVD c+16(FP), R0
+	FETCH_R0
+done:
 	RET

@@ -81,10 +81,20 @@ func (fd FD) Send(message []byte, pass []FD) error {
 	return unix.Sendmsg(int(fd), message, rights, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 }
 
-// Receive takes one message, cut to the size of buf, and the descriptors that
-// there was room for. It fails with EAGAIN if there is none, and io.EOF at the end.
-func (fd FD) Receive(buf []byte) (message []byte, passed []FD, err error) {
-	rights := make([]byte, unix.CmsgSpace(4*maxPassed))
+// Peek copies the start of the next message, and leaves it waiting.
+func (fd FD) Peek(buf []byte) []byte {
+	n, _, _, _, _ := unix.Recvmsg(int(fd), buf, nil, unix.MSG_DONTWAIT|unix.MSG_PEEK)
+	return buf[:max(n, 0)]
+}
+
+// Receive takes one message, cut to the size of buf. With acceptFDs it also takes
+// the descriptors that there is room for; otherwise the kernel drops them.
+// It fails with EAGAIN if there is none, and io.EOF at the end.
+func (fd FD) Receive(buf []byte, acceptFDs bool) (message []byte, passed []FD, err error) {
+	var rights []byte
+	if acceptFDs {
+		rights = make([]byte, unix.CmsgSpace(4*maxPassed))
+	}
 	n, rightsLen, _, _, err := unix.Recvmsg(int(fd), buf, rights, unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, nil, err

@@ -18,9 +18,11 @@ type Header struct {
 	DestQPN   ib.QPN
 	PSN       ib.PSN
 
+	QKey      ib.QKey       // DETH
+	SrcQPN    ib.QPN        // DETH
 	Remote    ib.RemoteAddr // RETH and AtomicETH
 	DMALength uint32        // RETH
-	Imm       uint32        // ImmDt
+	Imm       uint32        // ImmDt, or the key of an IETH
 	MSN       uint32        // AETH
 	Operand   uint64        // AtomicETH: the value to add or to swap in
 	Compare   uint64        // AtomicETH
@@ -29,6 +31,7 @@ type Header struct {
 
 const (
 	bthSize          = 12
+	dethSize         = 8
 	rethSize         = 16
 	atomicETHSize    = 28
 	aethSize         = 4
@@ -63,6 +66,9 @@ func (h *Header) Append(b, payload []byte) []byte {
 	b = be.AppendUint32(b, uint32(topBit(h.AckReq))<<24|uint32(h.PSN)&low24)
 
 	s := h.Opcode.Shape()
+	if s.hasDETH() {
+		b = be.AppendUint32(be.AppendUint32(b, uint32(h.QKey)), uint32(h.SrcQPN)&low24)
+	}
 	if s.hasRETH() || s.hasAtomicETH() {
 		b = be.AppendUint32(be.AppendUint64(b, h.Remote.Addr), uint32(h.Remote.RKey))
 	}
@@ -78,7 +84,7 @@ func (h *Header) Append(b, payload []byte) []byte {
 	if s.Kind == AtomicAck {
 		b = be.AppendUint64(b, h.Original)
 	}
-	if s.Imm {
+	if s.Imm || s.Inv {
 		b = be.AppendUint32(b, h.Imm)
 	}
 	var zeros [3]byte
@@ -92,7 +98,7 @@ func (s Shape) headerSize() int {
 		size    int
 	}{
 		{s.hasRETH(), rethSize}, {s.hasAtomicETH(), atomicETHSize}, {s.hasAETH(), aethSize},
-		{s.Kind == AtomicAck, atomicAckETHSize}, {s.Imm, immSize},
+		{s.Kind == AtomicAck, atomicAckETHSize}, {s.Imm || s.Inv, immSize}, {s.hasDETH(), dethSize},
 	} {
 		if extension.present {
 			size += extension.size
@@ -124,6 +130,9 @@ func (h *Header) Parse(b []byte) (payload []byte, err error) {
 		PSN:       ib.PSN(be.Uint32(b[8:]) & low24),
 	}
 	b = b[bthSize : len(b)-pad]
+	if s.hasDETH() {
+		h.QKey, h.SrcQPN, b = ib.QKey(be.Uint32(b)), ib.QPN(be.Uint32(b[4:])&low24), b[dethSize:]
+	}
 	if s.hasRETH() || s.hasAtomicETH() {
 		h.Remote = ib.RemoteAddr{Addr: be.Uint64(b), RKey: ib.RKey(be.Uint32(b[8:]))}
 	}
@@ -139,7 +148,7 @@ func (h *Header) Parse(b []byte) (payload []byte, err error) {
 	if s.Kind == AtomicAck {
 		h.Original, b = be.Uint64(b), b[atomicAckETHSize:]
 	}
-	if s.Imm {
+	if s.Imm || s.Inv {
 		h.Imm, b = be.Uint32(b), b[immSize:]
 	}
 	return b, nil

@@ -54,11 +54,17 @@ func TestWorkedPackets(t *testing.T) {
 }
 
 func TestEveryOpcodeRoundTrips(t *testing.T) {
-	// The bytes of extension headers, by opcode. Later opcodes are reserved.
-	extensions := []int{0, 0, 0, 4, 0, 4, 16, 0, 0, 4, 16, 20, 16, 4, 0, 4, 4, 4, 12, 28, 28}
+	// The bytes of extension headers, by opcode. Other opcodes are reserved.
+	extensions := map[int]int{0x16: 4, 0x17: 4, 0x64: 8, 0x65: 12}
+	for op, size := range []int{0, 0, 0, 4, 0, 4, 16, 0, 0, 4, 16, 20, 16, 4, 0, 4, 4, 4, 12, 28, 28} {
+		if extensions[op] = size; op <= 0x0b {
+			extensions[0x20+op] = size
+		}
+	}
 	for i := range 256 {
 		op, size := wire.Opcode(i), 12
-		if known := op.Shape().Kind != wire.Reserved; known != (i < len(extensions)) || known && op.Shape().Opcode() != op {
+		_, exists := extensions[i]
+		if known := op.Shape().Kind != wire.Reserved; known != exists || known && op.Shape().Opcode() != op {
 			t.Fatalf("%v has shape %+v", op, op.Shape())
 		} else if known {
 			size += extensions[i]
@@ -66,7 +72,7 @@ func TestEveryOpcodeRoundTrips(t *testing.T) {
 		for n := range 6 {
 			in := wire.Header{
 				Opcode: op, AckReq: n%2 == 0, DestQPN: 1, PSN: 2, Remote: ib.RemoteAddr{Addr: 3, RKey: 4},
-				DMALength: 5, Imm: 6, Syndrome: 7, MSN: 8, Operand: 9, Compare: 10, Original: 11,
+				DMALength: 5, Imm: 6, Syndrome: 7, MSN: 8, Operand: 9, Compare: 10, Original: 11, QKey: 12, SrcQPN: 13,
 			}
 			packet := in.Append([]byte("kept"), []byte("abcde")[:n])[4:]
 			var out wire.Header

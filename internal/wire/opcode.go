@@ -33,15 +33,26 @@ func (k Kind) String() string { return kindNames[k] }
 // IsResponse reports whether the packet is for a requester.
 func (k Kind) IsResponse() bool { return k >= ReadResponse }
 
+// Transport is the service that an opcode belongs to: its top three bits.
+type Transport uint8
+
+// The transports.
+const (
+	RC Transport = 0
+	UC Transport = 1
+	UD Transport = 3
+)
+
 // Shape is all that an opcode says.
 type Shape struct {
+	Transport   Transport
 	Kind        Kind
 	First, Last bool // of its message; both for a message of one packet
-	Imm         bool
+	Imm, Inv    bool // it carries immediate data, or a key to invalidate
 }
 
-// shapes lists the reliable connection's opcodes.
-var shapes = [256]Shape{
+// reliable lists the reliable connection's opcodes.
+var reliable = [1 << 5]Shape{
 	0x00: {Kind: Send, First: true},
 	0x01: {Kind: Send},
 	0x02: {Kind: Send, Last: true},
@@ -63,10 +74,25 @@ var shapes = [256]Shape{
 	0x12: {Kind: AtomicAck, First: true, Last: true},
 	0x13: {Kind: CompareSwap, First: true, Last: true},
 	0x14: {Kind: FetchAdd, First: true, Last: true},
+	0x16: {Kind: Send, Last: true, Inv: true},
+	0x17: {Kind: Send, First: true, Last: true, Inv: true},
 }
 
+// shapes adds the other transports, which have some of the same operations.
+var shapes = func() (table [256]Shape) {
+	for op := range table {
+		s, transport := reliable[op%len(reliable)], Transport(op/len(reliable))
+		plain := (s.Kind == Send || s.Kind == Write) && !s.Inv
+		if transport == RC || transport == UC && plain || transport == UD && plain && s.Kind == Send && s.First && s.Last {
+			table[op] = s
+		}
+		table[op].Transport = transport
+	}
+	return table
+}()
+
 // opcodes is shapes the other way round.
-var opcodes = func() (table [len(kindNames) << 3]Opcode) {
+var opcodes = func() (table [len(kindNames) << 7]Opcode) {
 	for op, s := range shapes {
 		table[s.index()] = Opcode(op)
 	}
@@ -74,7 +100,10 @@ var opcodes = func() (table [len(kindNames) << 3]Opcode) {
 }()
 
 func (s Shape) index() int {
-	i := int(s.Kind) << 3
+	i := int(s.Kind)<<7 | int(s.Transport)<<4
+	if s.Inv {
+		i |= 8
+	}
 	if s.First {
 		i |= 4
 	}
@@ -90,7 +119,7 @@ func (s Shape) index() int {
 // Opcode returns the opcode of a shape that has one.
 func (s Shape) Opcode() Opcode { return opcodes[s.index()] }
 
-// Only returns the opcode for a whole message of one packet, with no immediate data.
+// Only returns the reliable opcode for a whole message of one packet, with no immediate data.
 func (k Kind) Only() Opcode { return Shape{Kind: k, First: true, Last: true}.Opcode() }
 
 // Shape returns what o says. Its Kind is Reserved if o is unknown.
@@ -101,3 +130,4 @@ func (o Opcode) String() string { return fmt.Sprintf("%v (opcode %#02x)", shapes
 func (s Shape) hasRETH() bool      { return s.Kind == ReadRequest || s.Kind == Write && s.First }
 func (s Shape) hasAtomicETH() bool { return s.Kind == CompareSwap || s.Kind == FetchAdd }
 func (s Shape) hasAETH() bool      { return s.Kind.IsResponse() && (s.First || s.Last) }
+func (s Shape) hasDETH() bool      { return s.Transport == UD && s.Kind == Send }

@@ -76,7 +76,7 @@ var faults = []fault{
 			b.moveTo(verbs.StateErr)
 			b.failReceives(flushed)
 		}},
-	{name: "wrong QPN", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"has no qp 0x999", "DestQPN"},
+	{name: "wrong QPN", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"has no qp 0x999", "QPN is wrong"},
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.QPN = 0x999 })},
 	{name: "wrong LID", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"LID, 77"},
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.LID = 77 })},

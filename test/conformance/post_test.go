@@ -118,6 +118,10 @@ var postCases = []testCase{
 	{"a queue pair in RTR serves requests", setup{unconnected: true}, func(w *world, a, b *end) {
 		a.walk(verbs.StateRTS, a.attributes())
 		b.walk(verbs.StateRTR, b.attributes())
+		first := a.small(write) // raises an event, which only the daemon can
+		a.submit(first)
+		a.expectHeld(first)
+		a.drain()
 		for _, op := range allOps {
 			a.transfer(a.small(op))
 		}

@@ -1,0 +1,47 @@
+package hca
+
+import (
+	"cmp"
+	"syscall"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/sys"
+)
+
+// channel is a completion channel: the writing end of its pipe.
+type channel struct {
+	pipe sys.FD
+	cqs  int
+}
+
+func (cl *client) createChannel(c *call, _ nothing) error {
+	err := cmp.Or(checkCount("completion channels", len(cl.channels), maxChannels),
+		checkCount("completion channels for one user", cl.user.channels, maxUserChannels))
+	if err != nil {
+		return err
+	}
+	r, w, err := sys.NewPipe()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	cl.user.channels++
+	handle := cl.adapter.newHandle()
+	cl.channels[handle] = &channel{pipe: w}
+	return c.replyWith([]sys.FD{r, w}, ctl.Handle{Handle: handle})
+}
+
+func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
+	ch, err := lookup(cl.channels, "completion channel", request.Handle)
+	if err != nil {
+		return err
+	}
+	if ch.cqs > 0 {
+		return errs.New(syscall.EBUSY, "%d completion queues still use it; close those first", ch.cqs)
+	}
+	delete(cl.channels, request.Handle)
+	cl.user.channels--
+	ch.pipe.Close()
+	return c.reply()
+}

@@ -1,0 +1,142 @@
+package hca
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/qp"
+)
+
+// rememberedQPs is how many closed queue pairs the daemon can still speak of.
+const rememberedQPs = 256
+
+// epitaph says what became of a queue pair.
+type epitaph struct {
+	num  ib.QPN
+	user *user
+	pid  int
+	died bool
+}
+
+// carry delivers a packet over the link between local ports, and returns how many copies that took.
+func (a *adapter) carry(from *queuePair, p *qp.Packet) (copies int) {
+	a.touch(from)
+	if from.kind == ib.UD {
+		return a.carryDatagram(from, p)
+	}
+	a.carryTo(from, from.remote, from.unreachable, p)
+	return 1
+}
+
+// carryTo takes a packet to the port that its address leads to, unless that is unreachable.
+func (a *adapter) carryTo(from *queuePair, remote *port, unreachable error, p *qp.Packet) {
+	switch to := a.qps[p.DestQPN]; {
+	case unreachable != nil:
+		from.dropped(nil, p, unreachable)
+	case to == nil || to.port != nil && to.port != remote:
+		from.dropped(nil, p, a.whyAbsent(from, remote, p.DestQPN))
+	default:
+		a.deliver(from, to, p)
+	}
+}
+
+func (a *adapter) whyAbsent(from *queuePair, remote *port, num ib.QPN) error {
+	fate := "it was closed, its process died, or the QPN is wrong"
+	for _, e := range a.epitaphs {
+		switch {
+		case e.num != num || e.user != from.client.user:
+		case e.died:
+			fate = fmt.Sprintf("its process, pid %d, died or left without closing it", e.pid)
+		default:
+			fate = fmt.Sprintf("it was closed by pid %d", e.pid)
+		}
+	}
+	return fmt.Errorf("the port with LID %d has no qp %v: %s", remote.lid, num, fate)
+}
+
+func (a *adapter) deliver(from, to *queuePair, p *qp.Packet) qp.Verdict {
+	strangers := from.client.user != to.client.user
+	if why := barred(from, to); why != nil {
+		if from.port.up && to.port != nil && !from.pkey.Admits(to.pkey) {
+			to.port.badPKeys++
+		}
+		from.dropped(to, p, why)
+		return qp.Refused
+	}
+	if !p.Opcode.Shape().Kind.IsResponse() && !a.revoke(to.in) {
+		return qp.Refused // a stray packet, while the true peer's poster is at work
+	}
+	if strangers {
+		p.Why = nil
+	}
+	a.touch(to)
+	verdict := to.machine.HandlePacket(a.now, p)
+	switch {
+	case verdict == qp.Unreadable:
+		from.machine.SourceFailed(p)
+	case to.connected() && verdict != qp.WrongState && verdict != qp.WrongTransport && to.dest != from.num && from.kind == ib.RC:
+		from.dropped(to, p, connectedElsewhere(from, to))
+	case verdict != qp.Accepted:
+		if verdict == qp.BadQKey {
+			to.port.qkeyViolations++
+		}
+		if why := to.machine.ExplainVerdict(verdict, p); why != nil {
+			from.dropped(to, p, why)
+		}
+	}
+	return verdict
+}
+
+// barred returns why no packet can pass from one queue pair to the other, or nil.
+func barred(from, to *queuePair) error {
+	switch {
+	case !from.port.up:
+		return fmt.Errorf("its own port, %v, is down", from.port)
+	case to.port == nil:
+		return nil // it is in RESET, and drops the packet itself
+	case !to.port.up:
+		return fmt.Errorf("the peer's port, %v, is down", to.port)
+	case !from.pkey.Admits(to.pkey):
+		return fmt.Errorf("it carries P_Key %v, and the peer, qp %v, has %v; they must be in one partition, and one a full member",
+			from.pkey, to.num, to.pkey)
+	case !to.connected() || to.kind != from.kind:
+		return nil
+	case to.unreachable != nil:
+		return fmt.Errorf("the peer, qp %v, cannot answer: %w", to.num, to.unreachable)
+	case to.remote != from.port:
+		return fmt.Errorf("the peer, qp %v, is connected to LID %d, and this end is at LID %d", to.num, to.remote.lid, from.port.lid)
+	case to.dest != from.num && from.client.user != to.client.user:
+		// Hardware would take the packet. Here one user cannot break into another's connection.
+		return connectedElsewhere(from, to)
+	}
+	return nil
+}
+
+func (q *queuePair) connected() bool { return q.remote != nil || q.unreachable != nil }
+
+func connectedElsewhere(from, to *queuePair) error {
+	return fmt.Errorf("the peer, qp %v, is connected to qp %v, and answers there; its DestQPN must be %v", to.num, to.dest, from.num)
+}
+
+var errWithheld = errors.New("the peer belongs to another user, who can see why with \"hcactl errors\"")
+
+// dropped explains a silent drop to its sender q, and to its receiver if there is one.
+func (q *queuePair) dropped(to *queuePair, p *qp.Packet, why error) {
+	describe := func(why error) error {
+		return fmt.Errorf("a %v packet from qp %v to qp %v was dropped: %w", p.Opcode.Shape().Kind, q.num, p.DestQPN, why)
+	}
+	if to != nil {
+		to.lastDrop = describe(why)
+		if to.client.user != q.client.user && q.port.up {
+			// The reason may hold the receiver's keys and addresses. Of the sender it has only what the packet carries.
+			to.explain(ctl.Dropped, to.lastDrop)
+			why = errWithheld
+		}
+	}
+	q.drops++
+	q.lastDrop = describe(why)
+	q.machine.Note(why)
+	q.explain(ctl.Dropped, q.lastDrop)
+}

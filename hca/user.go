@@ -1,0 +1,111 @@
+package hca
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/memreg"
+)
+
+// What each user may have, over all of their clients. These bound the daemon's descriptors.
+const (
+	maxSessions     = 1024
+	maxUserChannels = 4096
+)
+
+const (
+	// journalSize is how many of a user's latest explanations are kept.
+	journalSize = 256
+	// repeatWindow is how far back an explanation counts as a repeat.
+	repeatWindow = 8
+	maxWords     = 1024
+	// A client that fails in a loop must not fill the disk.
+	logsPerSecond = 10
+	logBurst      = 50
+)
+
+// user is what the clients of one uid share.
+type user struct {
+	uid                int
+	sessions, channels int
+	mappings           memreg.Budget
+	guard              *memreg.Guard  // made when first needed
+	registered         map[int]uint64 // bytes, by pid
+	retired            ctl.Counters   // of queue pairs that are gone
+
+	log     *slog.Logger
+	limiter *rate.Limiter
+	skipped int
+	journal []ctl.ErrorReport
+}
+
+func (a *adapter) user(uid int) *user {
+	u := a.users[uid]
+	if u == nil {
+		u = &user{uid: uid, registered: map[int]uint64{}, log: a.config.Logger, limiter: rate.NewLimiter(logsPerSecond, logBurst)}
+		if a.config.System {
+			u.log = u.log.With("uid", uid)
+		}
+		a.users[uid] = u
+	}
+	return u
+}
+
+// isAdmin reports whether the user could read the daemon's memory anyway.
+func (u *user) isAdmin() bool { return u.uid == 0 || u.uid == os.Geteuid() }
+
+var headlines = map[string]struct {
+	level slog.Level
+	text  string
+}{
+	ctl.FailedCall: {slog.LevelInfo, "call failed"},
+	ctl.FailedQP:   {slog.LevelWarn, "queue pair failed"},
+	ctl.Dropped:    {slog.LevelInfo, "packet dropped"},
+	ctl.BadClient:  {slog.LevelWarn, "trouble with a client"},
+}
+
+// explain records why something failed, for hcactl and, at a limited rate, in the log.
+func (u *user) explain(e ctl.ErrorReport) {
+	e.Time, e.Count, e.Why = time.Now(), 1, e.Why[:min(len(e.Why), maxWords)]
+	for i := len(u.journal) - 1; i >= max(len(u.journal)-repeatWindow, 0); i-- {
+		if old := u.journal[i]; old.PID == e.PID && old.QPN == e.QPN && old.Why == e.Why {
+			e.Count += old.Count
+			u.journal = slices.Delete(u.journal, i, i+1)
+			break
+		}
+	}
+	u.journal = keepLatest(u.journal, e, journalSize)
+
+	headline := headlines[e.Kind]
+	if !u.log.Enabled(context.Background(), headline.level) {
+		return
+	}
+	if !u.limiter.Allow() {
+		u.skipped++
+		return
+	}
+	attrs := []any{"pid", e.PID}
+	if e.QPN != 0 {
+		attrs = append(attrs, "qp", ib.QPN(e.QPN))
+	}
+	attrs = append(attrs, "why", e.Why)
+	if u.skipped > 0 {
+		attrs, u.skipped = append(attrs, "skipped", u.skipped), 0
+	}
+	u.log.Log(context.Background(), headline.level, headline.text, attrs...)
+}
+
+func (q *queuePair) explain(kind string, why error) {
+	q.client.user.explain(ctl.ErrorReport{Kind: kind, PID: q.client.pid, QPN: uint32(q.num), Why: why.Error()})
+}
+
+func (s *session) explain(kind string, why string) {
+	s.user.explain(ctl.ErrorReport{Kind: kind, PID: s.peer.PID, Why: why})
+}

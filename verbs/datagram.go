@@ -1,0 +1,88 @@
+package verbs
+
+import (
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/wire"
+)
+
+// UDDest says where a send on a UD queue pair goes.
+type UDDest struct {
+	_    [0]func()
+	AH   *AH // must stay open until the request has completed
+	QPN  QPN
+	QKey QKey // must equal that of the queue pair there, or the datagram is dropped
+}
+
+// AH is an address handle (struct ibv_ah): the path to a port, or to a multicast group.
+type AH struct {
+	handle
+	id ctl.Handle
+}
+
+// CreateAH makes an address handle (ibv_create_ah). Like hardware, it does not check
+// that anyone is there.
+func (pd *PD) CreateAH(attr AHAttr) (*AH, error) {
+	d := pd.device
+	ah := &AH{handle: handle{device: d}}
+	if err := d.call(ctl.OpCreateAH, ctl.CreateAH{PD: pd.id.Handle, AV: ctl.PackAV(attr)}, &ah.id); err != nil {
+		return nil, d.failed(pd.ifClosed(err, errPDClosed), "create address handle")
+	}
+	return ah, nil
+}
+
+// CreateAHFromWC makes the address handle for a reply to a datagram that arrived on
+// port (ibv_create_ah_from_wc). buf is the receive's buffer, or its first GRHSize bytes.
+func (pd *PD) CreateAHFromWC(wc *WC, buf []byte, port int) (*AH, error) {
+	attr, err := pd.device.replyPath(wc, buf, port)
+	if err != nil {
+		return nil, pd.device.failed(err, "create address handle from completion")
+	}
+	return pd.CreateAH(attr)
+}
+
+func (d *Device) replyPath(wc *WC, buf []byte, port int) (AHAttr, error) {
+	attr := AHAttr{DLID: wc.SLID, SL: wc.SL, Port: port}
+	var grh wire.GRH
+	switch {
+	case wc.Status != StatusSuccess || wc.SrcQPN == 0:
+		return attr, errs.Invalid("it is not that of a datagram that was received")
+	case wc.Flags&WCGRH == 0:
+		return attr, nil
+	case !grh.Parse(buf):
+		return attr, errs.Invalid("the buffer does not start with the datagram's GRH; pass it from its first byte")
+	}
+	attr.IsGlobal = true
+	attr.GRH = GlobalRoute{DGID: grh.Source, FlowLabel: grh.FlowLabel, TrafficClass: grh.TrafficClass, HopLimit: 0xff}
+	if grh.Destination.IsMulticast() {
+		return attr, nil
+	}
+	here, err := d.QueryPort(port)
+	for ; err == nil && attr.GRH.SGIDIndex < here.GIDTableLen; attr.GRH.SGIDIndex++ {
+		var gid GID
+		if gid, err = d.QueryGID(port, attr.GRH.SGIDIndex); gid == grh.Destination {
+			return attr, err
+		}
+	}
+	if err == nil {
+		err = errs.Invalid("the datagram was for GID %v, which port %d does not have", grh.Destination, port)
+	}
+	return attr, err
+}
+
+// Close releases the handle (ibv_destroy_ah).
+func (ah *AH) Close() error {
+	d := ah.device
+	return d.failed(ah.close(func() error { return d.client.Call(ctl.OpDestroyAH, ah.id) }, func() {}), "close address handle")
+}
+
+// AttachMcast has a UD queue pair receive what is sent to a multicast group, its own
+// datagrams included (ibv_attach_mcast). Attaching twice is the same as once.
+func (qp *QP) AttachMcast(gid GID, lid LID) error {
+	return qp.call("attach qp %v to a group", ctl.OpAttachMcast, ctl.Membership{QPN: qp.num, Group: ctl.Group{GID: gid, LID: lid}})
+}
+
+// DetachMcast undoes AttachMcast (ibv_detach_mcast).
+func (qp *QP) DetachMcast(gid GID, lid LID) error {
+	return qp.call("detach qp %v from a group", ctl.OpDetachMcast, ctl.Membership{QPN: qp.num, Group: ctl.Group{GID: gid, LID: lid}})
+}
