@@ -155,26 +155,6 @@ func (s *Space) Domain(pd uint32) Domain { return Domain{space: s, pd: pd} }
 // Through returns the domain as one queue pair sees it, which matters for windows.
 func (d Domain) Through(qp ib.QPN) Domain { return Domain{d.space, d.pd, qp} }
 
-// LocalBytes is the short form of Local, for one entry that is mapped here already.
-// It returns nil for anything else, allowed or not.
-func (d Domain) LocalBytes(sge *ib.SGE, need ib.Access) []byte {
-	return d.bytes(uint32(sge.LKey), localKey, need, sge.Addr, uint64(sge.Length))
-}
-
-// RemoteBytes is the same for Remote.
-func (d Domain) RemoteBytes(addr *ib.RemoteAddr, length uint64, need ib.Access) []byte {
-	return d.bytes(uint32(addr.RKey), remoteKey, need, addr.Addr, length)
-}
-
-func (d Domain) bytes(key uint32, r role, need ib.Access, addr, length uint64) []byte {
-	if e := d.space.find(key, r); e.judge(d.pd, need, addr, length) == allowed && e.only == 0 {
-		if v := d.space.view(d.space.row(key), e); v != nil {
-			return v.bytes[addr-e.Addr:][:length]
-		}
-	}
-	return nil
-}
-
 // Local appends to spans the n bytes that start offset bytes into list, which
 // must be long enough. Each entry that they touch is checked as a whole.
 func (d Domain) Local(spans []Span, list []ib.SGE, offset, n uint64, need ib.Access) ([]Span, error) {

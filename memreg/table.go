@@ -104,6 +104,9 @@ const (
 	wrongQP
 )
 
+// within reports whether n bytes at addr lie in the length bytes at start, which do not wrap.
+func within(addr, n, start, length uint64) bool { return n <= length && addr-start <= length-n }
+
 func (e *entry) judge(pd uint32, need ib.Access, addr, length uint64) violation {
 	switch {
 	case e == nil:
@@ -112,7 +115,7 @@ func (e *entry) judge(pd uint32, need ib.Access, addr, length uint64) violation 
 		return wrongPD
 	case e.Access&need != need:
 		return missingRight
-	case addr < e.Addr || length > e.Length || addr-e.Addr > e.Length-length:
+	case !within(addr, length, e.Addr, e.Length):
 		return outOfRange
 	}
 	return allowed

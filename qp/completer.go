@@ -88,7 +88,7 @@ func (m *Machine) completeWork() {
 	}
 	if w.Flags&ib.SendSignaled != 0 {
 		var c ring.Completion
-		rules.Sent(&c, &w.Request, w.length)
+		rules.Sent(&c, w.WRID, w.Position, w.Opcode, w.length)
 		m.config.Queues.CompleteSend(c)
 	}
 	m.stats.Requests++

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/errs"
@@ -44,63 +45,91 @@ type RecvWR struct {
 // As on hardware, a bad key, range or right is not found here, but fails the
 // request's completion.
 func (qp *QP) PostSend(wrs ...SendWR) (n int, err error) {
-	q, d := &qp.send, qp.device
+	q := &qp.send
 	raceBegin()
 	q.mu.Lock()
-	if q.track == nil || qp.shared.State() < StateRTS || d.client.Err() != nil {
-		err, wrs = qp.notReady(q, "post send", StateRTS), nil
-	}
-	direct := len(wrs) > 0 && qp.lane.Begin(q.next, wrs[0].Opcode, wrs[0].Remote.Addr)
-	for ; n < len(wrs); n++ {
-		wr := &wrs[n]
-		r := ring.Request{
-			WRID: wr.WRID, Position: q.next, Opcode: wr.Opcode, Flags: wr.Flags | qp.always, Imm: wr.Imm,
-			SGList: wr.SGList, Inline: wr.Inline, Remote: wr.Remote,
+	switch {
+	case q.track == nil || qp.shared.State() < StateRTS || qp.device.client.Err() != nil:
+		err = qp.notReady(q, "post send", StateRTS)
+	case len(wrs) > 0 && qp.lane.Begin(q.next, wrs[0].Opcode, wrs[0].Remote.Addr):
+		for n < len(wrs) && (qp.executePlain(&wrs[n]) || qp.execute(&wrs[n])) {
+			q.next++
+			n++
 		}
-		if !qp.isPlain(wr) || q.next == q.limit {
-			if err = qp.prepare(wr, &r); err != nil {
-				break
-			}
-		}
-		if direct && !qp.lane.Execute(&r) {
-			qp.lane.End()
-			direct = false
-		}
-		if !direct {
-			qp.shared.Send.Put(&r)
-		}
-		q.next++
-	}
-	if direct {
 		qp.lane.End()
-	} else if n > 0 {
-		d.ring(qp.slot)
 	}
-	if n > 0 && d.crowded.Load() == direct {
-		d.crowded.Store(!direct)
+	if err == nil && n < len(wrs) {
+		n, err = qp.enqueue(wrs, n)
+	} else if qp.device.crowded.Load() && n > 0 {
+		qp.device.crowded.Store(false)
 	}
 	q.mu.Unlock()
 	raceEnd()
 	return n, err
 }
 
-const knownSendFlags = SendFence | SendSignaled | SendSolicited
-
-// isPlain reports whether prepare would have nothing to refuse or to add. It is the
-// usual case, and small enough to be inlined.
-func (qp *QP) isPlain(wr *SendWR) bool {
-	return wr.Opcode-1 < OpSendWithImm && wr.Flags&^knownSendFlags == 0 && qp.kind != UD &&
-		len(wr.SGList) <= int(qp.layout.SendSGE) && len(wr.Inline) <= int(qp.layout.Inline) && len(wr.SGList)*len(wr.Inline) == 0
+// executePlain tries the direct lane's short way, for a send or write of one piece.
+func (qp *QP) executePlain(wr *SendWR) bool {
+	q, lane, data := &qp.send, qp.lane, wr.Inline
+	switch {
+	case len(wr.SGList) == 0 && len(data) <= int(qp.layout.Inline):
+	case len(wr.SGList) == 1 && len(data) == 0 && qp.layout.SendSGE > 0:
+		data = lane.Source(&wr.SGList[0])
+	default:
+		return false
+	}
+	signaled := wr.Flags|qp.always == SendSignaled
+	if q.next == q.limit && !q.findRoom() || wr.Flags&^SendSignaled != 0 || signaled && !lane.CanSignal(q.next) {
+		return false
+	}
+	done := wr.Opcode == OpSend && lane.Send(q.next, data) || wr.Opcode == OpRDMAWrite && lane.Write(q.next, data, &wr.Remote)
+	if done && signaled {
+		lane.Signal(wr.WRID, q.next, wr.Opcode, uint64(len(data)))
+	}
+	return done
 }
 
-// prepare checks a request, finds room for it, and adds to r what is particular to its operation.
+// execute offers any request to the direct lane. Whatever is wrong with it, enqueue reports.
+func (qp *QP) execute(wr *SendWR) bool {
+	var r ring.Request
+	return wr.Opcode != OpBindMW && qp.prepare(wr, &r) == nil && qp.lane.Execute(&r)
+}
+
+// enqueue gives the daemon the requests from wrs[first] on.
+func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
+	for n = first; n < len(wrs); n++ {
+		var r ring.Request
+		if err = qp.prepare(&wrs[n], &r); err != nil {
+			break
+		}
+		qp.shared.Send.Put(&r)
+		qp.send.next++
+	}
+	d := qp.device
+	if n > first {
+		d.ring(qp.slot)
+		if !d.crowded.Load() {
+			d.crowded.Store(true)
+		}
+	}
+	if err != nil && !errors.Is(err, ErrQueueFull) {
+		err = d.failed(err, "post send on qp %v: request %d", qp.num, wrs[n].WRID)
+	}
+	return n, err
+}
+
+// prepare checks a request, finds room for it, and fills in r, which is zero.
 func (qp *QP) prepare(wr *SendWR, r *ring.Request) error {
-	err := qp.checkSend(wr)
-	if q := &qp.send; err == nil && q.next == q.limit && !q.findRoom() {
+	q := &qp.send
+	if err := qp.checkSend(wr); err != nil {
+		return err
+	}
+	if q.next == q.limit && !q.findRoom() {
 		return errSendQueueFull
 	}
+	r.WRID, r.Position, r.Opcode, r.Flags, r.Imm = wr.WRID, q.next, wr.Opcode, wr.Flags|qp.always, wr.Imm
+	r.SGList, r.Inline, r.Remote = wr.SGList, wr.Inline, wr.Remote
 	switch {
-	case err != nil:
 	case qp.kind == UD:
 		r.SetDatagram(ring.Datagram{AH: wr.UD.AH.id.Handle, QPN: wr.UD.QPN, QKey: wr.UD.QKey})
 	case wr.Opcode == OpFetchAdd:
@@ -110,10 +139,7 @@ func (qp *QP) prepare(wr *SendWR, r *ring.Request) error {
 	case wr.Opcode == OpLocalInv || wr.Opcode == OpSendWithInv:
 		r.Imm = uint32(wr.InvalidateRKey)
 	case wr.Opcode == OpBindMW:
-		err = wr.Bind.encode(qp.device, r)
-	}
-	if err != nil {
-		return qp.device.failed(err, "post send on qp %v: request %d", qp.num, wr.WRID)
+		return wr.Bind.encode(qp.device, r)
 	}
 	return nil
 }
@@ -124,6 +150,7 @@ func (q *workQueue) findRoom() bool {
 }
 
 func (qp *QP) checkSend(wr *SendWR) error {
+	const knownSendFlags = SendFence | SendSignaled | SendSolicited
 	switch op := rules.Of(wr.Opcode); {
 	case !op.Exists():
 		return errs.Invalid("Opcode is %d, which is no operation; set it to OpSend, OpRDMAWrite or another", uint8(wr.Opcode))

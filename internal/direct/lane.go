@@ -12,7 +12,6 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/memreg"
 )
 
@@ -21,6 +20,8 @@ const (
 	maxMessage = 4 << 20
 	// packetsPerStint does the same for a list of requests.
 	packetsPerStint = 64
+	// plainMessage is where the copy costs more than the way to it.
+	plainMessage = 64 << 10
 	// lookAhead is how many messages early their cache lines are fetched.
 	lookAhead = 4
 	// claimAttempts bounds the races for a shared receive that one request may lose.
@@ -28,7 +29,7 @@ const (
 )
 
 // Lane executes one queue pair's requests. The caller serialises all calls.
-// A post is a Begin and, if that succeeds, calls to Execute and an End.
+// A post is a Begin and, if that succeeds, its requests and an End.
 type Lane struct {
 	hub    *Hub
 	num    ib.QPN
@@ -42,7 +43,6 @@ type Lane struct {
 	stintEnd   uint64 // in packets
 	delivering bool   // it holds the lock on the peer's completion queue
 	urgent     bool   // one of the completions that it has put there is solicited
-	outrun     bool   // another poster claimed its shared receive first
 
 	shift        uintptr // from the last remote address to its mapping here
 	buffer, step uintptr // the last receive buffer, and how far it was from the one before
@@ -70,9 +70,9 @@ func (l *Lane) Begin(position uint64, opcode ib.Opcode, remoteAddr uint64) bool 
 	}
 	// The peer polls on the cache lines that the request will probably store to, and
 	// taking them from its core lasts longer than all the checks.
-	if p := &to.plans[opcode%opcodes]; p.receives {
+	if opcode == ib.OpSend {
 		sys.Prefetch(to.recvCQ.Address(0), l.buffer+l.step, 0)
-	} else if p.Kind == wire.Write {
+	} else if opcode == ib.OpRDMAWrite {
 		sys.Prefetch(uintptr(remoteAddr)+l.shift, 0, 0)
 	}
 	if atomic.LoadUint64(&shared.Progress.Sent) != position {
@@ -109,75 +109,33 @@ func (l *Lane) finishDelivering() {
 	l.delivering, l.urgent = false, false
 }
 
-// Execute performs r and reports true, or leaves it and all after it to the daemon.
-func (l *Lane) Execute(r *ring.Request) bool {
-	to, progress := &l.route, &l.shared.Progress
-	if progress.Packets >= l.stintEnd {
-		l.End()
-		l.shared.Enter()
-		l.stintEnd = progress.Packets + packetsPerStint
-	}
-	if l.shared.Gate() != to.Number || atomic.LoadUint64(&progress.Sent) != r.Position ||
-		r.Flags&ib.SendSignaled != 0 && !to.sendCQ.HasRoom() {
-		return false
-	}
-	p := &to.plans[r.Opcode%opcodes]
-	var length uint64
-	var done bool
-	if p.receives {
-		length, done = l.deliver(r, p)
-	} else {
-		length, done = l.move(r, p)
-	}
-	if !done {
-		return false
-	}
-	sys.Release64(&progress.Sent, r.Position+1)
-	if p.receives {
-		if c := to.recvCQ.Next(); c != nil {
-			c.Queue = to.RecvQueue
-			rules.Received(c, &l.receive, p.Kind, length, p.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
-			l.urgent = l.urgent || r.Flags&ib.SendSolicited != 0
-			to.recvCQ.Publish(&progress.Received)
-		}
-		// Buffers are usually posted at even steps, and a wrong guess costs little.
-		sys.Prefetch(to.recvCQ.Address(lookAhead), l.buffer+lookAhead*l.step, to.receiveAddress(l.receive.Position+2*lookAhead))
-	}
-	sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, to.MTU))
-	sys.Release64(&progress.Bytes, progress.Bytes+length)
-	if r.Flags&ib.SendSignaled != 0 {
-		l.signal(r, length)
-	}
-	return true
+// mayExecute reports whether the request at position is still this lane's. It comes
+// before any look at the peer's memory.
+func (l *Lane) mayExecute(position uint64) bool {
+	return l.shared.Gate() == l.route.Number && l.shared.Progress.Sent == position && l.shared.Progress.Packets < l.stintEnd
 }
 
-// deliver moves a message that consumes one of the peer's receives.
-func (l *Lane) deliver(r *ring.Request, p *plan) (length uint64, done bool) {
-	to := &l.route
+// count accounts for the request at position, whose data has moved.
+func (l *Lane) count(position, length uint64) {
+	progress := &l.shared.Progress
+	sys.Release64(&progress.Packets, progress.Packets+rules.Packets(length, l.route.MTU))
+	sys.Release64(&progress.Bytes, progress.Bytes+length)
+	sys.Release64(&progress.Sent, position+1)
+}
+
+// startDelivering locks the peer's completion queue before any data moves. Locking
+// between the data and its completion would make their cache misses take turns.
+func (l *Lane) startDelivering() {
 	if !l.delivering {
-		// Locking between the data and its completion would make their cache misses take turns.
-		to.recvCQ.mu.Lock()
+		l.route.recvCQ.mu.Lock()
 		l.delivering = true
 	}
-	if !to.recvCQ.HasRoom() {
-		return 0, false
-	}
-	if to.SRQ.Offset == 0 {
-		if !to.receives.Get(l.shared.Progress.Received, &l.receive) {
-			return 0, false
-		}
-		return l.move(r, p)
-	}
-	for range claimAttempts {
-		if !to.sharedReceives.Peek(&l.receive) || to.sharedReceives.CrossesLimit(&l.receive) {
-			break
-		}
-		l.outrun = false
-		if length, done = l.move(r, p); !l.outrun {
-			return length, done
-		}
-	}
-	return 0, false
+}
+
+// peek finds the oldest shared receive, unless taking that must raise an event.
+func (l *Lane) peek() bool {
+	q := &l.route.sharedReceives
+	return q.Peek(&l.receive) && !q.CrossesLimit(&l.receive)
 }
 
 // claim makes the shared receive that was peeked at this lane's. It comes after
@@ -187,20 +145,28 @@ func (l *Lane) claim() bool {
 	progress := &l.shared.Progress
 	sys.Release64(&progress.Claim, l.receive.Position)
 	sys.Release64(&progress.ClaimFor, progress.Received+1)
-	l.outrun = !l.route.sharedReceives.Claim(&l.receive, l.route.RecvQueue)
-	return !l.outrun
+	return l.route.sharedReceives.Claim(&l.receive, l.route.RecvQueue)
 }
 
-func (l *Lane) signal(r *ring.Request, length uint64) {
+// CanSignal reports whether there is room for the completion of the request at position.
+func (l *Lane) CanSignal(position uint64) bool {
+	return l.mayExecute(position) && l.route.sendCQ.HasRoom()
+}
+
+// Signal completes a request that has been performed.
+func (l *Lane) Signal(wrid, position uint64, opcode ib.Opcode, length uint64) {
 	if l.delivering {
 		l.finishDelivering() // nobody holds two of these locks
 	}
 	cq := l.route.sendCQ
 	cq.mu.Lock()
-	if c := cq.Next(); c != nil {
+	if cq.HasRoom() {
+		c := cq.Next()
 		c.Queue = l.sendQueue
-		rules.Sent(c, r, length)
+		rules.Sent(c, wrid, position, opcode, length)
 		cq.Publish(&l.shared.Progress.Completions)
+	} else {
+		cq.Overrun() // another goroutine took the room
 	}
 	cq.mu.Unlock()
 	cq.Notify(false)

@@ -5,12 +5,8 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
-	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/memreg"
 )
-
-// opcodes is a power of two above every ib.Opcode.
-const opcodes = 16
 
 // route is a lane's way to its peer. It is good while the gate holds its Number.
 type route struct {
@@ -20,18 +16,9 @@ type route struct {
 	receives           ring.RecvQueue
 	sharedReceives     ring.SharedQueue
 	sendCQ, recvCQ     *producer
-	plans              [opcodes]plan
-}
 
-// plan is what the rules say of an opcode on one route, worked out once.
-type plan struct {
-	rules.Op
-	receives, claims bool // it consumes a receive; a shared one
-	// possible means that it sends a message, and changes no key.
-	possible bool
-	// simple means that only the keys and ranges of a request can be wrong.
-	simple                  bool
-	localRight, remoteRight ib.Access
+	plainWrites                              bool // only a write's keys and ranges can be wrong
+	recentSource, recentTarget, recentBuffer memreg.Recent
 }
 
 func (r *route) prepare() {
@@ -40,19 +27,8 @@ func (r *route) prepare() {
 	if r.SRQ.Offset != 0 {
 		r.sharedReceives = r.peer.arena.SRQ(r.SRQ)
 	}
-	for opcode := range ib.Opcode(opcodes) {
-		op := rules.Of(opcode)
-		p := plan{
-			Op: op, receives: rules.UsesReceive(op.Kind, op.Imm), possible: op.Kind != wire.Reserved && !op.Inv,
-			localRight: rules.LocalRight(op.Kind), remoteRight: rules.RemoteRight(op.Kind),
-		}
-		p.claims = p.receives && r.SRQ.Offset != 0
-		if p.possible && !rules.IsAtomic(op.Kind) {
-			_, err := r.check(&ring.Request{Opcode: opcode})
-			p.simple = err == nil
-		}
-		r.plans[opcode] = p
-	}
+	_, err := r.check(&ring.Request{Opcode: ib.OpRDMAWrite})
+	r.plainWrites = err == nil
 }
 
 // receiveAddress returns where the peer's receive at position lies, for a prefetch.

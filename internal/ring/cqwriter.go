@@ -44,13 +44,8 @@ func (w *Writer) findRoom() bool {
 	return next < limit
 }
 
-// Next returns the next completion, zeroed, to fill in and Publish. If the ring is
-// full it marks the queue overrun, and returns nil.
+// Next returns the next completion, zeroed, to fill in and Publish. There must be room.
 func (w *Writer) Next() *Completion {
-	if !w.HasRoom() {
-		w.Overrun()
-		return nil
-	}
 	c := &w.ring.slot(w.next).Completion
 	*c = Completion{}
 	return c
@@ -70,14 +65,15 @@ func (w *Writer) Publish(count *uint64) {
 	sys.Release64(&w.next, next)
 }
 
-// Push is Next and Publish for a copy of c. It reports false if the queue overran.
+// Push publishes a copy of c. If the ring is full it marks the queue overrun, and reports false.
 func (w *Writer) Push(c *Completion, count *uint64) bool {
-	next := w.Next()
-	if next != nil {
-		*next = *c
-		w.Publish(count)
+	if !w.HasRoom() {
+		w.Overrun()
+		return false
 	}
-	return next != nil
+	*w.Next() = *c
+	w.Publish(count)
+	return true
 }
 
 // Address returns where a completion that is ahead places on will lie, for a prefetch.

@@ -146,5 +146,18 @@ func (q *RecvQueue) Get(position uint64, r *Receive) bool {
 	return true
 }
 
+// First returns the ID and the first entry of the receive at position. The entry is
+// zero if the receive has none, or has not been published.
+func (q *RecvQueue) First(position uint64) (wrid uint64, sge ib.SGE) {
+	slot := (*struct {
+		recvSlot
+		first ib.SGE
+	})(q.at(position))
+	if atomic.LoadUint32(&slot.stamp) != uint32(position+1) || slot.sges == 0 {
+		return 0, sge
+	}
+	return slot.wrid, slot.first
+}
+
 // Address returns where the receive at position lies, for a prefetch.
 func (q *RecvQueue) Address(position uint64) uintptr { return uintptr(q.at(position)) }

@@ -86,7 +86,7 @@ func UsesReceive(k wire.Kind, imm bool) bool { return k == wire.Send || imm }
 
 // Packets returns the number of packets, and so of PSNs, that length bytes take.
 func Packets(length uint64, mtu ib.MTU) uint64 {
-	return (max(length, 1)-1)>>(7+mtu) + 1
+	return (max(length, 1)-1)>>((7+mtu)%64) + 1
 }
 
 // Length returns the total length of a scatter/gather list.
@@ -151,9 +151,9 @@ func Atomic(k wire.Kind, word *memreg.Span, compare, operand uint64) (uint64, er
 
 // Sent fills in the zeroed completion of a request that succeeded. Like mlx5, it
 // gives no length for a send or a write.
-func Sent(c *ring.Completion, r *ring.Request, length uint64) {
-	op := &ops[r.Opcode]
-	c.WRID, c.Position, c.Opcode = r.WRID, r.Position, op.WC
+func Sent(c *ring.Completion, wrid, position uint64, opcode ib.Opcode, length uint64) {
+	op := &ops[opcode]
+	c.WRID, c.Position, c.Opcode = wrid, position, op.WC
 	if Fetches(op.Kind) {
 		c.ByteLen = uint32(length)
 	}

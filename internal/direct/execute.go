@@ -1,0 +1,103 @@
+package direct
+
+import (
+	"encoding/binary"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/memreg"
+)
+
+// Execute performs any request that the lane can, and its completions. Otherwise it
+// reports false, and leaves r and all after it to the daemon.
+func (l *Lane) Execute(r *ring.Request) bool {
+	to, op := &l.route, rules.Of(r.Opcode)
+	if progress := &l.shared.Progress; progress.Packets >= l.stintEnd {
+		l.End()
+		l.shared.Enter()
+		l.stintEnd = progress.Packets + packetsPerStint
+	}
+	signaled, receives := r.Flags&ib.SendSignaled != 0, rules.UsesReceive(op.Kind, op.Imm)
+	// A change to a key is for the daemon alone.
+	if !l.mayExecute(r.Position) || op.Kind == wire.Reserved || op.Inv || signaled && !to.sendCQ.HasRoom() {
+		return false
+	}
+	length, err := to.check(r)
+	if err != nil || length > maxMessage {
+		return false
+	}
+	if receives && !l.takeReceive(r, op.Kind, length) || !receives && !l.resolve(r, op.Kind, length) || !l.copy(r, op.Kind) {
+		return false
+	}
+	l.count(r.Position, length)
+	if receives {
+		c := to.recvCQ.Next()
+		c.Queue = to.RecvQueue
+		rules.Received(c, &l.receive, op.Kind, length, op.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
+		l.urgent = l.urgent || c.Solicited
+		to.recvCQ.Publish(&l.shared.Progress.Received)
+	}
+	if signaled {
+		l.Signal(r.WRID, r.Position, r.Opcode, length)
+	}
+	return true
+}
+
+// takeReceive is resolve for a message that consumes one of the peer's receives.
+func (l *Lane) takeReceive(r *ring.Request, kind wire.Kind, length uint64) bool {
+	to := &l.route
+	if l.startDelivering(); !to.recvCQ.HasRoom() {
+		return false
+	}
+	if to.SRQ.Offset == 0 {
+		return to.receives.Get(l.shared.Progress.Received, &l.receive) && l.resolve(r, kind, length)
+	}
+	for range claimAttempts {
+		if !l.peek() || !l.resolve(r, kind, length) {
+			break
+		}
+		if l.claim() {
+			return true
+		}
+	}
+	return false
+}
+
+// resolve checks the memory at both ends.
+func (l *Lane) resolve(r *ring.Request, kind wire.Kind, length uint64) bool {
+	var err error
+	if len(r.Inline) > 0 {
+		// A Span of the caller's bytes would force them onto the heap.
+		l.inline = append(l.inline[:0], r.Inline...)
+		l.local = append(l.local[:0], memreg.Bytes(l.inline))
+	} else if l.local, err = l.memory.Local(l.local[:0], r.SGList, 0, length, rules.LocalRight(kind)); err != nil {
+		return false
+	}
+
+	if kind != wire.Send {
+		l.remote, err = l.route.memory.Remote(l.remote[:0], r.Remote, length, 0, length, rules.RemoteRight(kind))
+		return err == nil
+	}
+	if length > rules.Length(l.receive.SGList) {
+		return false
+	}
+	l.remote, err = l.route.recvMemory.Local(l.remote[:0], l.receive.SGList, 0, length, ib.AccessLocalWrite)
+	return err == nil
+}
+
+func (l *Lane) copy(r *ring.Request, kind wire.Kind) bool {
+	switch {
+	case !rules.Fetches(kind):
+		return memreg.Copy(l.remote, l.local) == nil
+	case kind == wire.ReadRequest:
+		return memreg.Copy(l.local, l.remote) == nil
+	case !l.remote[0].Mapped():
+		return false // only the daemon can order atomics on private memory
+	}
+	original, err := rules.Atomic(kind, &l.remote[0], r.Compare, r.Operand)
+	binary.NativeEndian.PutUint64(l.original[:], original)
+	l.remote[0] = memreg.Bytes(l.original[:])
+	return err == nil && memreg.Copy(l.local, l.remote) == nil
+}
