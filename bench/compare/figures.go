@@ -26,6 +26,7 @@ type figure struct {
 const (
 	pingPongs = "500000"
 	relayed   = "30000"
+	wakeUps   = "20000"
 	messages  = "2000000"
 	copies    = "2000"
 	window    = "256"
@@ -34,17 +35,33 @@ const (
 var figures = []figure{
 	{"direct-write-latency", microseconds, hcaperf("latency_us", "write_lat", "--iters", pingPongs),
 		ucx(ucxLatency, "ucp_put_lat", "-n", pingPongs), 1.5},
-	{"direct-send-latency", microseconds, hcaperf("latency_us", "send_lat", "--iters", pingPongs),
+	{"direct-send-latency", microseconds, sendLatency(pingPongs),
 		ucx(ucxLatency, "tag_lat", "-n", pingPongs), 1.3},
-	{"direct-send-rate", megamessages, hcaperf("mmsgs_per_s", "send_bw", "--size", "8", "--iters", messages, "--window", window),
+	{"direct-send-rate", megamessages, sendRate(),
 		ucx(ucxRate, "tag_bw", "-n", messages, "-O", window), 1},
 	{"direct-write-bandwidth", gigabytes, bandwidth("write_bw"), floor("memcpy_1MiB"), 0.9},
 	{"direct-read-bandwidth", gigabytes, bandwidth("read_bw"), floor("memcpy_1MiB"), 0.9},
 	{"heap-write-bandwidth", gigabytes, bandwidth("write_bw", "--memory", "heap"), floor("process_vm_1MiB"), 0.9},
 	{"heap-read-bandwidth", gigabytes, bandwidth("read_bw", "--memory", "heap"), floor("process_vm_1MiB"), 0.9},
-	{"daemon-send-latency", microseconds, hcaperf("latency_us", "send_lat", "--path", "daemon", "--iters", relayed),
+	{"daemon-send-latency", microseconds, sendLatency(relayed, "--path", "daemon"),
 		floor("shm_relayed_latency"), 1.5},
 	{"daemon-write-bandwidth", gigabytes, bandwidth("write_bw", "--path", "daemon"), floor("memcpy_1MiB"), 0.6},
+	{"srq-send-latency", microseconds, sendLatency(pingPongs, "--srq"), peer{"own queue", sendLatency(pingPongs)}, 1.3},
+	{"srq-send-rate", megamessages, sendRate("--srq"), peer{"own queue", sendRate()}, 0.77},
+	{"ud-send-latency", microseconds, sendLatency(relayed, "--path", "daemon", "--type", "ud"),
+		peer{"RC", sendLatency(relayed, "--path", "daemon")}, 1.3},
+	{"wake-latency", microseconds, sendLatency(wakeUps, "--events"), floor("futex_latency"), 3},
+	{"rate-beside-idle-qps", megamessages, sendRate("--idle-qps", "10000"), peer{"alone", sendRate()}, 0.9},
+	{"create-and-connect", microseconds, control(connectPair), floor("futex_latency"), 60},
+	{"register-1MiB", microseconds, control(registerMiB), floor("futex_latency"), 25},
+}
+
+func sendLatency(iters string, args ...string) measure {
+	return hcaperf("latency_us", append(args, "send_lat", "--iters", iters)...)
+}
+
+func sendRate(args ...string) measure {
+	return hcaperf("mmsgs_per_s", append(args, "send_bw", "--size", "8", "--iters", messages, "--window", window)...)
 }
 
 func bandwidth(args ...string) measure {

@@ -39,7 +39,7 @@ func (t *tools) build() error {
 	if _, err := output(cc); err != nil {
 		return err
 	}
-	_, err := output(exec.CommandContext(t.ctx, "go", "build", "-o", t.path("hcaperf"), "github.com/softhca/softhca/cmd/hcaperf"))
+	_, err := output(exec.CommandContext(t.ctx, "go", "build", "-o", t.dir, "github.com/softhca/softhca/cmd/..."))
 	return err
 }
 

@@ -88,7 +88,7 @@ func (l *link) checkInbox(n int) error {
 func (l *link) carrying(opcode verbs.Opcode) []verbs.SendWR {
 	wrs := make([]verbs.SendWR, l.slots)
 	for slot := range wrs {
-		wrs[slot] = verbs.SendWR{Opcode: opcode, Remote: l.theirs.Inbox.At(uint64(l.offset(slot)))}
+		wrs[slot] = verbs.SendWR{Opcode: opcode, UD: l.dest, Remote: l.theirs.Inbox.At(uint64(l.offset(slot)))}
 		if l.size <= inlineSize {
 			wrs[slot].Inline = l.message(l.outbox, slot)
 		} else {
@@ -100,5 +100,5 @@ func (l *link) carrying(opcode verbs.Opcode) []verbs.SendWR {
 
 // fetching returns a request that brings a message from the other side into the inbox.
 func (l *link) fetching(opcode verbs.Opcode, from verbs.RemoteRegion) []verbs.SendWR {
-	return []verbs.SendWR{{Opcode: opcode, SGList: l.lists[0][:], Remote: from.At(uint64(l.offset(0))), Add: 1}}
+	return []verbs.SendWR{{Opcode: opcode, SGList: l.receives[0].SGList, Remote: from.At(uint64(l.offset(0))), Add: 1}}
 }

@@ -27,6 +27,10 @@ type link struct {
 
 	qp             *verbs.QP
 	sendCQ, recvCQ *verbs.CQ
+	srq            *verbs.SRQ         // nil without --srq
+	channel        *verbs.CompChannel // nil without --events
+	dest           verbs.UDDest
+	grh            int // the bytes that a receive has before its message
 	layout
 	outbox, inbox, credits *verbs.MR
 	theirs                 greeting
@@ -37,77 +41,7 @@ type link struct {
 	done                        uint64 // iterations of earlier rounds
 
 	wcs      [64]verbs.WC
-	lists    [][1]verbs.SGE // for the inbox's slots
 	receives []verbs.RecvWR // the same twice over, so that any run of them is one slice
-}
-
-type greeting struct {
-	Endpoint               verbs.Endpoint
-	Outbox, Inbox, Credits verbs.RemoteRegion
-}
-
-func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*link, error) {
-	l := &link{ctx: ctx, test: findTest(o.Job.Test), side: o.Side, peer: peer, window: latencyWindow, crowded: o.Job.Crowded}
-	slots := 1
-	if l.test.figure == bandwidth {
-		l.window = uint64(o.Job.Window)
-	}
-	if l.test.slots {
-		slots = min(o.Job.Window, max(2, slotBytes/o.Job.Size))
-		l.window = uint64(slots)
-	}
-	l.layout, l.signalEvery = newLayout(o.Job.Size, slots), max(1, l.window/4)
-	if err := l.create(device, o.Job.Heap); err != nil {
-		return nil, err
-	}
-	l.fillOutbox()
-	var err error
-	if l.theirs, err = swap(peer, greeting{l.qp.Endpoint(), l.outbox.Remote(), l.inbox.Remote(), l.credits.Remote()}); err != nil {
-		return nil, err
-	}
-	if err := l.qp.Connect(l.theirs.Endpoint, nil); err != nil {
-		return nil, err
-	}
-	l.lists = make([][1]verbs.SGE, l.window)
-	for i := range 2 * l.window {
-		list := &l.lists[i%l.window]
-		list[0] = l.inbox.SGE(l.offset(int(i%l.window)%slots), l.size)
-		l.receives = append(l.receives, verbs.RecvWR{SGList: list[:]})
-	}
-	_, err = l.qp.PostRecv(l.receives[:l.window]...)
-	return l, err
-}
-
-func (l *link) create(device *verbs.Device, heap bool) error {
-	const access = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
-	pd, err := device.AllocPD()
-	if err != nil {
-		return err
-	}
-	for _, box := range []**verbs.MR{&l.outbox, &l.inbox} {
-		if heap {
-			*box, err = pd.RegMR(make([]byte, l.total()), verbs.MRAttr{Access: access})
-		} else {
-			*box, err = pd.AllocMR(l.total(), access)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if l.credits, err = pd.AllocMR(8, access); err != nil {
-		return err
-	}
-	depth := int(l.window)
-	for _, cq := range []**verbs.CQ{&l.sendCQ, &l.recvCQ} {
-		if *cq, err = device.CreateCQ(verbs.CQInitAttr{CQE: depth}); err != nil {
-			return err
-		}
-	}
-	l.qp, err = pd.CreateQP(verbs.QPInitAttr{
-		Type: verbs.RC, SendCQ: l.sendCQ, RecvCQ: l.recvCQ,
-		Cap: verbs.QPCap{MaxSendWR: depth, MaxRecvWR: depth, MaxSendSGE: 1, MaxRecvSGE: 1, MaxInlineData: inlineSize},
-	})
-	return err
 }
 
 // post posts one request, and signals often enough to keep the send queue moving.
@@ -145,8 +79,13 @@ func (l *link) drain() (err error) {
 	return err
 }
 
-func (l *link) wait(cq *verbs.CQ) ([]verbs.WC, error) {
-	n, err := cq.Wait(l.ctx, l.wcs[:])
+func (l *link) wait(cq *verbs.CQ) (_ []verbs.WC, err error) {
+	var n int
+	if l.channel == nil {
+		n, err = cq.Wait(l.ctx, l.wcs[:])
+	} else {
+		n, err = l.sleep(cq)
+	}
 	for i := range n {
 		if l.wcs[i].Status != verbs.StatusSuccess {
 			return nil, l.qp.Explain()
@@ -155,9 +94,31 @@ func (l *link) wait(cq *verbs.CQ) ([]verbs.WC, error) {
 	return l.wcs[:n], err
 }
 
+// sleep is Wait without the polling.
+func (l *link) sleep(cq *verbs.CQ) (int, error) {
+	for armed := false; ; armed = !armed {
+		n, err := cq.Poll(l.wcs[:])
+		switch {
+		case n > 0 || err != nil:
+			return n, err
+		case armed:
+			_, err = l.channel.GetCQEvent(l.ctx)
+		default:
+			err = cq.ReqNotify(false)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
 // repost gives back n receives, of which the first was that of message number first.
-func (l *link) repost(first uint64, n int) error {
-	_, err := l.qp.PostRecv(l.receives[first%l.window:][:n]...)
+func (l *link) repost(first uint64, n int) (err error) {
+	if wrs := l.receives[first%l.window:][:n]; l.srq != nil {
+		_, err = l.srq.PostRecv(wrs...)
+	} else {
+		_, err = l.qp.PostRecv(wrs...)
+	}
 	return err
 }
 
@@ -178,8 +139,8 @@ func (l *link) stall(pace *spin.Waiter) error {
 }
 
 func (l *link) checkLength(wc *verbs.WC) error {
-	if wc.ByteLen != l.size {
-		return fmt.Errorf("a message of %d B arrived with %d B", l.size, wc.ByteLen)
+	if wc.ByteLen != l.grh+l.size {
+		return fmt.Errorf("a message of %d B arrived with %d B", l.size, wc.ByteLen-l.grh)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -10,7 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/verbs"
 )
 
 const (
@@ -21,10 +22,10 @@ const (
 )
 
 type options struct {
-	size, iters, window int
-	allSizes, json      bool
-	path, memory        string
-	duration            time.Duration
+	size, iters, window, idleQPs int
+	allSizes, json, srq, events  bool
+	path, memory, transport      string
+	duration                     time.Duration
 }
 
 func main() {
@@ -62,6 +63,10 @@ set, and otherwise starts a private one.`,
 	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test; a fifth of it with --all-sizes")
 	flags.IntVar(&o.iters, "iters", 0, "run exactly this many iterations, in place of --duration")
 	flags.IntVar(&o.window, "window", 256, "the most messages in flight in a bandwidth test")
+	flags.StringVar(&o.transport, "type", "rc", "the type of queue pair: rc, uc (writes and sends) or ud (send_lat)")
+	flags.BoolVar(&o.srq, "srq", false, "post receives to a shared receive queue")
+	flags.BoolVar(&o.events, "events", false, "sleep on a completion channel, in place of polling")
+	flags.IntVar(&o.idleQPs, "idle-qps", 0, "connect this many more queue pairs, use each once, and leave them idle")
 	flags.BoolVar(&o.json, "json", false, "print a JSON object on a line for each test")
 	root.AddCommand(&cobra.Command{
 		Use: workerCommand, Hidden: true, Args: cobra.NoArgs,
@@ -73,20 +78,29 @@ set, and otherwise starts a private one.`,
 
 // job is one test at one size.
 type job struct {
-	Test          string
-	Size          int
-	Iters, Window int
-	Duration      time.Duration
-	Heap          bool
-	Crowded       bool // the daemon executes requests, and needs one of the cores
+	Test              string
+	Size              int
+	Iters, Window     int
+	Duration          time.Duration
+	Type              verbs.QPType
+	IdleQPs           int
+	Heap, SRQ, Events bool
+	Crowded           bool // the daemon executes requests, and needs one of the cores
 }
 
+var transports = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC, "ud": verbs.UD}
+
 func (o *options) check(sized bool) error {
+	o.path, o.memory, o.transport = strings.ToLower(o.path), strings.ToLower(o.memory), strings.ToLower(o.transport)
 	switch {
 	case o.path != "direct" && o.path != "daemon":
 		return cli.Usage("--path is %q; it must be direct or daemon", o.path)
 	case o.memory != "alloc" && o.memory != "heap":
 		return cli.Usage("--memory is %q; it must be alloc or heap", o.memory)
+	case transports[o.transport] == 0:
+		return cli.Usage("--type is %q; it must be rc, uc or ud", o.transport)
+	case o.idleQPs < 0 || o.idleQPs >= ring.MaxQPs:
+		return cli.Usage("--idle-qps is %d; it must be 0 to %d", o.idleQPs, ring.MaxQPs-1)
 	case sized && o.allSizes:
 		return cli.Usage("give either --size or --all-sizes")
 	case sized && (o.size < 1 || o.size > rules.MaxMessage):
@@ -103,8 +117,9 @@ func (o *options) jobs(names []string, sized bool) ([]job, error) {
 	if err := o.check(sized); err != nil {
 		return nil, err
 	}
+	kind := transports[o.transport]
 	if len(names) == 0 {
-		names = testNames()
+		names = slices.DeleteFunc(testNames(), func(name string) bool { return kind > findTest(name).weakest })
 	}
 	var jobs []job
 	for _, name := range names {
@@ -112,8 +127,14 @@ func (o *options) jobs(names []string, sized bool) ([]job, error) {
 		if t == nil {
 			return nil, cli.Usage("there is no test %q; the tests are %s", name, strings.Join(testNames(), " "))
 		}
+		if kind > t.weakest {
+			return nil, cli.Usage("%s cannot run on %v queue pairs", name, kind)
+		}
 		for _, size := range o.sizes(t, sized) {
-			jobs = append(jobs, job{name, size, o.iters, o.window, o.duration, o.memory == "heap", o.path == "daemon"})
+			jobs = append(jobs, job{
+				Test: name, Size: size, Iters: o.iters, Window: o.window, Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
+				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path == "daemon" || kind == verbs.UD,
+			})
 		}
 	}
 	return jobs, nil
@@ -126,7 +147,11 @@ func (o *options) sizes(t *test, sized bool) (sizes []int) {
 	case sized:
 		return []int{o.size}
 	case o.allSizes:
-		for size := 1; size <= largestOfAll; size *= 2 {
+		largest := largestOfAll
+		if transports[o.transport] == verbs.UD {
+			largest = verbs.MTU4096.Bytes()
+		}
+		for size := 1; size <= largest; size *= 2 {
 			sizes = append(sizes, size)
 		}
 		return sizes
@@ -135,51 +160,3 @@ func (o *options) sizes(t *test, sized bool) (sizes []int) {
 	}
 	return []int{latencySize}
 }
-
-// figure is what a test's time for one iteration means.
-type figure int
-
-const (
-	oneWay figure = iota
-	roundTrip
-	bandwidth
-)
-
-// A role runs n iterations at one end.
-type role func(l *link, n int) error
-
-type test struct {
-	name              string
-	figure            figure
-	initiator, target role // the target of a one-sided test has nothing to do
-	// filled says whose inbox must hold the other's data at the end.
-	filled side
-	atomic bool
-	slots  bool // each message in flight has buffers of its own
-}
-
-var tests = []test{
-	{name: "write_lat", figure: oneWay, initiator: writePing, target: writePong, filled: initiator | target},
-	{name: "write_bw", figure: bandwidth, initiator: writeStream, filled: target},
-	{name: "read_lat", figure: roundTrip, initiator: readEach, filled: initiator},
-	{name: "read_bw", figure: bandwidth, initiator: readStream, filled: initiator},
-	{name: "send_lat", figure: oneWay, initiator: sendPing, target: sendPong, filled: initiator | target},
-	{name: "send_bw", figure: bandwidth, initiator: sendStream, target: receiveStream, filled: target, slots: true},
-	{name: "atomic_lat", figure: roundTrip, initiator: fetchAddEach, atomic: true},
-}
-
-func testNames() (names []string) {
-	for _, t := range tests {
-		names = append(names, t.name)
-	}
-	return names
-}
-
-func findTest(name string) *test {
-	if i := slices.Index(testNames(), name); i >= 0 {
-		return &tests[i]
-	}
-	return nil
-}
-
-func (j job) String() string { return fmt.Sprintf("%s at %d B", j.Test, j.Size) }

@@ -49,7 +49,7 @@ func (p *printer) print(j job, o outcome) error {
 		lane = "mixed"
 	}
 	if p.options.json {
-		if lane != p.options.path {
+		if lane != "direct" && !j.Crowded {
 			_, _ = fmt.Fprintf(p.notes, "hcaperf: %v: the daemon executed %d of %d requests\n", j, o.Daemon, o.Daemon+o.Direct)
 		}
 		return json.NewEncoder(p.out).Encode(r)

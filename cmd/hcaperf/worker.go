@@ -43,7 +43,9 @@ type line struct {
 
 // swap sends mine, and waits for the other worker's.
 func swap[T any](l line, mine T) (theirs T, err error) {
-	if err := errors.Join(l.out.Encode(mine), l.in.Decode(&theirs)); err != nil {
+	sent := make(chan error, 1)
+	go func() { sent <- l.out.Encode(mine) }() // it may not fit the pipe
+	if err := errors.Join(l.in.Decode(&theirs), <-sent); err != nil {
 		return theirs, fmt.Errorf("the other worker has gone: %w", err)
 	}
 	return theirs, nil

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+const (
+	allRights = verbs.AccessLocalWrite | verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
+	qkey      = 0x11111111
+	// creditsSize holds the count of credits, and after it room for a datagram's GRH.
+	creditsSize = 128
+)
+
+type greeting struct {
+	Endpoint               verbs.Endpoint
+	Outbox, Inbox, Credits verbs.RemoteRegion
+}
+
+func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*link, error) {
+	j := o.Job
+	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, window: latencyWindow, crowded: j.Crowded}
+	slots := 1
+	if l.test.figure == bandwidth {
+		l.window = uint64(j.Window)
+	}
+	if l.test.slots {
+		slots = min(j.Window, max(2, slotBytes/j.Size))
+		l.window = uint64(slots)
+	}
+	l.layout, l.signalEvery = newLayout(j.Size, slots), max(1, l.window/4)
+	pd, err := device.AllocPD()
+	if err != nil {
+		return nil, err
+	}
+	if err := l.register(pd, j.Heap); err != nil {
+		return nil, err
+	}
+	l.fillOutbox()
+	if err := l.createQueues(device, pd, j); err != nil {
+		return nil, err
+	}
+	if l.theirs, err = swap(peer, greeting{l.qp.Endpoint(), l.outbox.Remote(), l.inbox.Remote(), l.credits.Remote()}); err != nil {
+		return nil, err
+	}
+	if j.Type == verbs.UD {
+		l.dest = verbs.UDDest{QPN: l.theirs.Endpoint.QPN, QKey: qkey}
+		l.dest.AH, err = pd.CreateAH(l.theirs.Endpoint.AHAttr(1))
+		err = errors.Join(err, l.qp.Activate(qkey))
+	} else {
+		err = l.qp.Connect(l.theirs.Endpoint, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := l.addIdleQPs(pd, j.IdleQPs); err != nil {
+		return nil, err
+	}
+	l.prepareReceives()
+	return l, l.repost(0, int(l.window))
+}
+
+func (l *link) register(pd *verbs.PD, heap bool) (err error) {
+	for _, box := range []**verbs.MR{&l.outbox, &l.inbox} {
+		if heap {
+			*box, err = pd.RegMR(make([]byte, l.total()), verbs.MRAttr{Access: allRights})
+		} else {
+			*box, err = pd.AllocMR(l.total(), allRights)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	l.credits, err = pd.AllocMR(creditsSize, allRights)
+	return err
+}
+
+func (l *link) createQueues(device *verbs.Device, pd *verbs.PD, j job) (err error) {
+	depth, sges := int(l.window), 1
+	if j.Type == verbs.UD {
+		sges, l.grh = 2, verbs.GRHSize
+	}
+	if j.Events {
+		if l.channel, err = device.CreateCompChannel(); err != nil {
+			return err
+		}
+	}
+	for _, cq := range []**verbs.CQ{&l.sendCQ, &l.recvCQ} {
+		if *cq, err = device.CreateCQ(verbs.CQInitAttr{CQE: depth, Channel: l.channel}); err != nil {
+			return err
+		}
+	}
+	if j.SRQ {
+		if l.srq, err = pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: depth, MaxSGE: sges}); err != nil {
+			return err
+		}
+	}
+	l.qp, err = pd.CreateQP(verbs.QPInitAttr{
+		Type: j.Type, SendCQ: l.sendCQ, RecvCQ: l.recvCQ, SRQ: l.srq,
+		Cap: verbs.QPCap{MaxSendWR: depth, MaxRecvWR: depth, MaxSendSGE: 1, MaxRecvSGE: sges, MaxInlineData: inlineSize},
+	})
+	return err
+}
+
+func (l *link) prepareReceives() {
+	for i := range int(l.window) {
+		list := []verbs.SGE{l.inbox.SGE(l.offset(i%l.slots), l.size)}
+		if l.grh > 0 {
+			list = []verbs.SGE{l.credits.SGE(creditsSize-l.grh, l.grh), list[0]}
+		}
+		l.receives = append(l.receives, verbs.RecvWR{SGList: list})
+	}
+	l.receives = append(l.receives, l.receives...)
+}
+
+// addIdleQPs connects queue pairs that share the test's completion queues, and writes once on each.
+func (l *link) addIdleQPs(pd *verbs.PD, n int) (err error) {
+	qps, endpoints := make([]*verbs.QP, n), make([]verbs.Endpoint, n)
+	for i := range qps {
+		if qps[i], err = pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: l.sendCQ, RecvCQ: l.recvCQ}); err != nil {
+			return err
+		}
+		endpoints[i] = qps[i].Endpoint()
+	}
+	if endpoints, err = swap(l.peer, endpoints); err != nil {
+		return err
+	}
+	for i, qp := range qps {
+		if err := qp.Connect(endpoints[i], nil); err != nil {
+			return err
+		}
+	}
+	if _, err := swap(l.peer, "connected"); err != nil {
+		return err
+	}
+	for _, qp := range qps {
+		if _, err := qp.PostSend(verbs.SendWR{Opcode: verbs.OpRDMAWrite, Flags: verbs.SendSignaled}); err != nil {
+			return err
+		}
+		if _, err := l.wait(l.sendCQ); err != nil {
+			return err
+		}
+	}
+	return nil
+}
