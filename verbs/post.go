@@ -91,14 +91,14 @@ func (qp *QP) executePlain(wr *SendWR) bool {
 
 // execute offers any request to the direct lane. Whatever is wrong with it, enqueue reports.
 func (qp *QP) execute(wr *SendWR) bool {
-	var r ring.Request
+	r := requestFor(wr)
 	return wr.Opcode != OpBindMW && qp.prepare(wr, &r) == nil && qp.lane.Execute(&r)
 }
 
 // enqueue gives the daemon the requests from wrs[first] on.
 func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
 	for n = first; n < len(wrs); n++ {
-		var r ring.Request
+		r := requestFor(&wrs[n])
 		if err = qp.prepare(&wrs[n], &r); err != nil {
 			break
 		}
@@ -118,7 +118,11 @@ func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
 	return n, err
 }
 
-// prepare checks a request, finds room for it, and fills in r, which is zero.
+// requestFor begins a request. Storing its slices through a pointer, as prepare
+// would, makes the compiler move the caller's lists to the heap.
+func requestFor(wr *SendWR) ring.Request { return ring.Request{SGList: wr.SGList, Inline: wr.Inline} }
+
+// prepare checks a request, finds room for it, and fills in the rest of r.
 func (qp *QP) prepare(wr *SendWR, r *ring.Request) error {
 	q := &qp.send
 	if err := qp.checkSend(wr); err != nil {
@@ -128,7 +132,7 @@ func (qp *QP) prepare(wr *SendWR, r *ring.Request) error {
 		return errSendQueueFull
 	}
 	r.WRID, r.Position, r.Opcode, r.Flags, r.Imm = wr.WRID, q.next, wr.Opcode, wr.Flags|qp.always, wr.Imm
-	r.SGList, r.Inline, r.Remote = wr.SGList, wr.Inline, wr.Remote
+	r.Remote = wr.Remote
 	switch {
 	case qp.kind == UD:
 		r.SetDatagram(ring.Datagram{AH: wr.UD.AH.id.Handle, QPN: wr.UD.QPN, QKey: wr.UD.QKey})
