@@ -11,6 +11,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/memreg"
 )
@@ -48,6 +49,7 @@ type client struct {
 	registered  uint64
 	events      []event
 	ready       []*queuePair // wait for a turn, from ready[turns] on
+	habit       spin.Habit   // of waiting for what follows its requests
 	turns       int
 
 	closing bool // it takes no more calls and no more packets

@@ -14,8 +14,12 @@ import (
 	"github.com/softhca/softhca/qp"
 )
 
-// pollSocketsEvery bounds how long traffic can keep a control call waiting.
-const pollSocketsEvery = 50 * time.Microsecond
+const (
+	// pollSocketsEvery bounds how long traffic can keep a control call waiting.
+	pollSocketsEvery = 50 * time.Microsecond
+	// callsComeWithin is how long after a control call the loop looks out for the next.
+	callsComeWithin = 200 * time.Microsecond
+)
 
 // adapter is all of a host's state. One goroutine, the loop, owns it, and never
 // waits for a client.
@@ -32,6 +36,9 @@ type adapter struct {
 	acceptAgain timer
 	sessions    map[sys.FD]*session
 	clients     []*client // those whose doorbells count
+	called      bool      // since the last turn of the loop
+	lastCall    time.Duration
+	callHabit   spin.Habit
 	releasing   sync.WaitGroup
 
 	qps        map[ib.QPN]*queuePair
@@ -80,24 +87,27 @@ func newAdapter(cfg Config, mtu ib.MTU, listener, stop sys.FD) (*adapter, error)
 
 func (a *adapter) run(stopping *atomic.Bool) {
 	defer a.shutDown()
-	var pace spin.Waiter
+	var pace spin.Waiter // has no Habit while nothing is expected
 	var polled time.Duration
-	for expecting := false; !stopping.Load(); {
+	for !stopping.Load() {
 		a.now = spin.Now()
 		a.timers.expire(a.now)
 		a.passBarriers()
 		a.answerDoorbells()
-		if a.now-polled > pollSocketsEvery {
+		calling := a.now-a.lastCall < callsComeWithin
+		if calling || a.now-polled > pollSocketsEvery {
 			a.serve(a.poller.Wait(0))
 			polled = a.now
 		}
-		switch {
-		case a.takeTurns():
-			expecting, pace = true, spin.Waiter{}
-		case expecting && pace.Again(true):
+		switch worked := a.takeTurns(); {
+		case a.called:
+			a.called, pace = false, spin.Waiter{Habit: &a.callHabit, Costly: true}
+		case worked:
+			pace = spin.Waiter{Habit: &a.taking[len(a.taking)-1].habit, Costly: calling}
+		case pace.Habit != nil && pace.Again():
 		case stopping.Load(): // the look at the sockets above may have used up its bell
 		default:
-			expecting = false
+			pace = spin.Waiter{}
 			a.sleep()
 			polled = a.now
 		}
@@ -146,7 +156,8 @@ func (a *adapter) serve(readable []sys.FD) {
 			began := spin.Now()
 			s.receive()
 			a.settle()
-			s.charge(began, spin.Now())
+			a.called, a.lastCall = true, spin.Now()
+			s.charge(began, a.lastCall)
 		} else if fd == a.listener {
 			a.accept()
 		}

@@ -88,15 +88,23 @@ func (qp *QP) Activate(qkey QKey) error {
 }
 
 func (qp *QP) makeReady(doing string, attr QPAttr) error {
-	now, err := qp.Query()
-	if err != nil {
-		return err
+	state := StateReset
+	_ = qp.withoutPosts(func() error {
+		if qp.send.track != nil { // or else Modify says that it is closed
+			state = qp.shared.State()
+		}
+		return nil
+	})
+	masks := readyingMasks[qp.kind]
+	switch state {
+	case StateReset:
+	case StateInit:
+		masks[0] &^= AttrPKeyIndex
+	default:
+		return qp.device.failed(errs.Invalid("it is in %v; move it to RESET to connect it again", state), doing, qp.num)
 	}
-	if now.State > StateInit {
-		return qp.device.failed(errs.Invalid("it is in %v; move it to RESET to connect it again", now.State), doing, qp.num)
-	}
-	attr.Port, attr.PKeyIndex, attr.SQPSN = int(qp.port.Load()), now.PKeyIndex, qp.firstPSN
-	for step, mask := range readyingMasks[qp.kind] {
+	attr.Port, attr.SQPSN = int(qp.port.Load()), qp.firstPSN
+	for step, mask := range masks {
 		attr.State = StateInit + QPState(step)
 		if err := qp.Modify(attr, AttrState|mask); err != nil {
 			return err

@@ -64,6 +64,7 @@ type CQ struct {
 	mu     sync.Mutex
 	reader *ring.Reader // nil once closed
 
+	habit  spin.Habit
 	parked atomic.Int32
 	wake   chan struct{} // holds a token when a parked waiter should look again
 	done   chan struct{}
@@ -180,11 +181,15 @@ func (cq *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	if len(wcs) == 0 {
 		return 0, errs.Invalid("verbs: wait: wcs has no room for a completion")
 	}
-	for pace := (spin.Waiter{}); ; {
+	var pace spin.Waiter
+	if cq.device.crowded.Load() {
+		pace.Habit = &cq.habit
+	}
+	for {
 		if n, err := cq.Poll(wcs); n > 0 || err != nil {
 			return n, err
 		}
-		if !pace.Again(cq.device.crowded.Load()) {
+		if !pace.Again() {
 			return cq.park(ctx, wcs)
 		}
 	}

@@ -49,7 +49,7 @@ func sendStream(l *link, n int) error {
 
 // awaitCredits returns how many messages the receiver has consumed, once that is at least want.
 func (l *link) awaitCredits(want uint64) (uint64, error) {
-	for pace := (spin.Waiter{}); ; {
+	for pace := (spin.Waiter{Habit: l.habit}); ; {
 		if consumed := l.credits.Load64(0); consumed >= want {
 			return consumed, nil
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -21,7 +22,10 @@ type greeting struct {
 
 func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*link, error) {
 	j := o.Job
-	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, window: latencyWindow, crowded: j.Crowded}
+	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, window: latencyWindow}
+	if j.Crowded {
+		l.habit = new(spin.Habit)
+	}
 	slots := 1
 	if l.test.figure == bandwidth {
 		l.window = uint64(j.Window)

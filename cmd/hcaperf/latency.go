@@ -41,7 +41,7 @@ func (l *link) pingPong(opcode verbs.Opcode, n int, first bool) error {
 }
 
 func (l *link) awaitWrite(i uint64) error {
-	var pace spin.Waiter
+	pace := spin.Waiter{Habit: l.habit}
 	for word, want := l.lastWord(0), l.stamp(i); l.inbox.Load64(word) != want; {
 		if err := l.stall(&pace); err != nil {
 			return err

@@ -34,7 +34,7 @@ type link struct {
 	layout
 	outbox, inbox, credits *verbs.MR
 	theirs                 greeting
-	crowded                bool // the daemon needs one of the cores
+	habit                  *spin.Habit // nil unless the daemon executes the requests
 
 	window, signalEvery         uint64
 	posted, signaled, completed uint64 // send requests
@@ -125,7 +125,7 @@ func (l *link) repost(first uint64, n int) (err error) {
 // stall is called while memory has not yet changed as it should. Nothing can wake a
 // process for that, so it never sleeps.
 func (l *link) stall(pace *spin.Waiter) error {
-	if pace.Again(l.crowded) {
+	if pace.Again() {
 		return nil
 	}
 	sys.Yield()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -23,10 +24,17 @@ const (
 )
 
 // Client is a connection to the daemon. It is safe for concurrent use.
+//
+// Callers take turns to read the socket, and hand each other their replies. A
+// goroutine of its own for that would add two wake-ups of threads to every call.
 type Client struct {
-	path string
-	file *os.File
-	conn syscall.RawConn
+	path  string
+	inUse sync.RWMutex // held for writing to close fd
+	fd    sys.FD
+
+	turn  chan struct{} // holds a token while someone reads
+	inbox []byte
+	habit spin.Habit
 
 	slots chan struct{}
 	mu    sync.Mutex
@@ -51,15 +59,20 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	awaitHangUp, err := fd.WatchHangUp()
+	if err != nil {
+		fd.Close()
+		return nil, err
+	}
 	c := &Client{
-		path: path, file: os.NewFile(uintptr(fd), path),
+		path: path, fd: fd, turn: make(chan struct{}, 1), inbox: make([]byte, MaxMessage),
 		slots: make(chan struct{}, MaxOutstanding), calls: map[uint32]chan reply{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
-	if c.conn, err = c.file.SyscallConn(); err != nil {
-		return nil, errors.Join(err, c.file.Close())
-	}
-	go c.receive()
+	go func() {
+		awaitHangUp()
+		c.finish()
+	}()
 
 	ctx, cancel := context.WithTimeoutCause(ctx, helloTimeout, errs.New(syscall.ETIMEDOUT,
 		"the daemon at %s did not answer within %v; it is stopped, or it is not hcad", path, helloTimeout))
@@ -144,26 +157,34 @@ func (c *Client) Exchange(op Op, request any, pass []sys.FD, results ...any) ([]
 	}()
 
 	c.send(Encode(Header{id, uint32(op)}, request), pass)
-	var r reply
-	select {
-	case r = <-answer:
-	case <-c.ctx.Done():
-		select {
-		case r = <-answer: // a refusal is followed at once by the end
-		default:
-			return nil, c.Err()
-		}
+	r, err := c.await(answer)
+	if err == nil {
+		err = r.decode(results)
 	}
-	if err := r.decode(results); err != nil {
+	if err != nil {
 		sys.CloseAll(r.fds...)
 		return nil, err
 	}
 	return r.fds, nil
 }
 
+func (c *Client) await(answer <-chan reply) (reply, error) {
+	for {
+		select {
+		case r := <-answer:
+			return r, nil
+		case c.turn <- struct{}{}:
+			open := len(answer) > 0 || c.receive()
+			if <-c.turn; !open {
+				return reply{}, c.Err()
+			}
+		}
+	}
+}
+
 // Tell sends a request that gets no reply, if that can be done without waiting.
 func (c *Client) Tell(op Op, request any) {
-	_ = c.conn.Control(func(fd uintptr) { _ = sys.FD(fd).Send(Encode(Header{Code: uint32(op)}, request), nil) })
+	c.using(func(fd sys.FD) { _ = fd.Send(Encode(Header{Code: uint32(op)}, request), nil) })
 }
 
 func (r reply) decode(results []any) (err error) {
@@ -179,42 +200,65 @@ func (r reply) decode(results []any) (err error) {
 	return nil
 }
 
+// using runs use unless the socket has been closed.
+func (c *Client) using(use func(sys.FD)) {
+	c.inUse.RLock()
+	defer c.inUse.RUnlock()
+	if c.fd != sys.NoFD {
+		use(c.fd)
+	}
+}
+
 func (c *Client) send(message []byte, pass []sys.FD) {
 	var err error
-	_ = c.conn.Write(func(fd uintptr) bool { // fails only once the connection has ended
-		err = sys.FD(fd).Send(message, pass)
-		return !errors.Is(err, syscall.EAGAIN)
+	c.using(func(fd sys.FD) {
+		for err = fd.Send(message, pass); errors.Is(err, syscall.EAGAIN); err = fd.Send(message, pass) {
+			fd.AwaitWritable()
+		}
 	})
 	// If the daemon hung up, receive finds that out after any last reply.
-	if err != nil && !errors.Is(err, syscall.EPIPE) {
+	if err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, syscall.ECONNRESET) {
 		c.end(c.lost(err))
 	}
 }
 
-// receive hands out replies, and notices when the daemon goes.
-func (c *Client) receive() {
-	defer func() { c.cancel(c.Err()) }()
-	buf := make([]byte, MaxMessage)
-	for {
-		var message []byte
-		var fds []sys.FD
-		var err error
-		closed := c.conn.Read(func(fd uintptr) bool {
-			message, fds, err = sys.FD(fd).Receive(buf, true)
-			return !errors.Is(err, syscall.EAGAIN)
-		})
-		if closed != nil {
-			err = closed
-		}
-		if err == nil {
-			err = c.deliver(message, fds)
-		}
-		if err != nil {
-			sys.CloseAll(fds...)
-			c.end(c.lost(err))
-			return
+// receive waits for a reply and hands it to its caller. It reports false once the
+// connection has ended. Its caller holds the turn.
+func (c *Client) receive() bool {
+	if c.Err() != nil {
+		return false
+	}
+	for pace := (spin.Waiter{Habit: &c.habit, Costly: true}); !c.fd.Readable(false); {
+		if !pace.Again() {
+			c.fd.Readable(true)
 		}
 	}
+	message, fds, err := c.fd.Receive(c.inbox, true)
+	// A reset only says that the daemon left a request unread; its last words may follow.
+	if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ECONNRESET) {
+		return true
+	}
+	if err == nil {
+		err = c.deliver(message, fds)
+	}
+	if err != nil {
+		sys.CloseAll(fds...)
+		c.end(c.lost(err))
+	}
+	return err == nil
+}
+
+// finish hands out the last replies of a connection that has ended, and closes it.
+func (c *Client) finish() {
+	c.turn <- struct{}{}
+	for c.receive() {
+	}
+	c.inUse.Lock()
+	c.fd.Close()
+	c.fd = sys.NoFD
+	c.inUse.Unlock()
+	<-c.turn
+	c.cancel(c.Err())
 }
 
 func (c *Client) deliver(message []byte, fds []sys.FD) error {
@@ -245,7 +289,7 @@ func (c *Client) lost(cause error) error {
 // end closes the connection. The first reason stands.
 func (c *Client) end(why error) {
 	if c.err.CompareAndSwap(nil, &why) {
-		_ = c.file.Close()
+		c.using(sys.FD.Shutdown)
 	}
 }
 

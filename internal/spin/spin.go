@@ -12,9 +12,12 @@ import (
 
 const (
 	// pollsPerClockRead keeps the clock, which costs several polls, off the fast path.
-	pollsPerClockRead = 64
+	pollsPerClockRead = 32
 	// busyFor is how long to poll without a system call, for a peer on another core.
 	busyFor = 20 * time.Microsecond
+	// trialFor is the same for work that passes through the daemon: a few context switches.
+	trialFor          = 10 * time.Microsecond
+	mostBetweenTrials = 128
 	// giveUpAfter is several times the cost of sleeping and being woken.
 	giveUpAfter = 200 * time.Microsecond
 	// goschedEvery lets the process's other goroutines run. Each call may wake a
@@ -35,19 +38,29 @@ var origin = time.Now()
 // Now returns the monotonic time since the process began.
 func Now() time.Duration { return time.Since(origin) }
 
-// A Waiter paces one wait. Its zero value is ready.
+// A Waiter paces one wait. Its zero value is ready for a peer that executes its own requests.
 type Waiter struct {
+	// Habit is for work that has to pass through the daemon, which may need this very core.
+	Habit *Habit
+	// Costly says that each poll is a system call, beside which a look at the clock is cheap.
+	Costly bool
+
 	polls              int
 	began, lastGosched time.Duration
 	yielding           bool
 }
 
-// Again is called after each empty poll, and reports whether to poll again rather
-// than sleep. With crowded, the awaited work needs a core that may be this one.
-func (w *Waiter) Again(crowded bool) bool {
-	if w.polls++; !crowded && !w.yielding && w.polls%pollsPerClockRead != 0 {
+// Again is called after each empty poll, and reports whether to poll again rather than sleep.
+func (w *Waiter) Again() bool {
+	if w.polls++; w.polls == 1 && w.Habit != nil {
+		w.yielding = w.Habit.yieldsAtOnce()
+	} else if !w.yielding && !w.Costly && w.polls%pollsPerClockRead != 0 {
 		return true
 	}
+	return w.look()
+}
+
+func (w *Waiter) look() bool {
 	now := Now()
 	if w.began == 0 {
 		w.began, w.lastGosched = now, now
@@ -59,16 +72,44 @@ func (w *Waiter) Again(crowded bool) bool {
 		w.lastGosched = now
 		runtime.Gosched()
 		return true
-	case !crowded && waited < busyFor:
+	case w.yielding:
+		return yield(now)
+	case waited < busyFor && (w.Habit == nil || waited < trialFor):
 		return true
 	}
-	first := !w.yielding
 	w.yielding = true
 	again := yield(now)
-	if first && !crowded {
+	if w.Habit != nil {
+		w.Habit.trialFailed()
+	} else {
 		noteNeighbour(now)
 	}
 	return again
+}
+
+// A Habit learns, for one kind of wait, whether to yield. A needless yield costs a
+// system call and often two context switches, and a missing one keeps the awaited
+// process off its core. So now and then a wait tries doing without.
+type Habit struct {
+	yields  atomic.Int32 // waits to go before the next trial
+	backoff atomic.Int32 // what yields was last set to; negative during a trial
+}
+
+func (h *Habit) yieldsAtOnce() bool {
+	if h.yields.Load() > 0 {
+		h.yields.Add(-1)
+		return true
+	}
+	if backoff := h.backoff.Load(); backoff != 0 {
+		h.backoff.Store(min(-backoff, 0)) // 0 if the last trial did not fail
+	}
+	return false
+}
+
+func (h *Habit) trialFailed() {
+	backoff := min(max(-2*h.backoff.Load(), 2), mostBetweenTrials)
+	h.backoff.Store(backoff)
+	h.yields.Store(backoff)
 }
 
 // Two processes that yield to each other on one core stay there while another core

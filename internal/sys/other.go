@@ -43,6 +43,10 @@ func (FD) Send([]byte, []FD) error                    { return ErrNotLinux }
 func (FD) Receive([]byte, bool) ([]byte, []FD, error) { return nil, nil, ErrNotLinux }
 func (FD) Peek([]byte) []byte                         { return nil }
 func (FD) Read([]byte) int                            { return 0 }
+func (FD) Readable(bool) bool                         { return false }
+func (FD) AwaitWritable()                             {}
+func (FD) Shutdown()                                  {}
+func (FD) WatchHangUp() (func(), error)               { return nil, ErrNotLinux }
 func (*Poller) Watch(FD) error                        { return ErrNotLinux }
 func (*Poller) WatchBell(FD) error                    { return ErrNotLinux }
 func (*Poller) Forget(FD)                             {}

@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -111,4 +112,44 @@ func (fd FD) Receive(buf []byte, acceptFDs bool) (message []byte, passed []FD, e
 		return nil, nil, io.EOF
 	}
 	return buf[:n], passed, nil
+}
+
+// Readable reports whether Receive has something to say. With wait it blocks the thread until then.
+func (fd FD) Readable(wait bool) bool { return fd.await(unix.POLLIN, wait) }
+
+// AwaitWritable blocks the thread until Send has room, or would fail.
+func (fd FD) AwaitWritable() { fd.await(unix.POLLOUT, true) }
+
+func (fd FD) await(events int16, wait bool) bool {
+	limit := &unix.Timespec{}
+	if wait {
+		limit = nil
+	}
+	n, _ := unix.Ppoll([]unix.PollFd{{Fd: int32(fd), Events: events}}, limit, nil)
+	return n > 0
+}
+
+// Shutdown ends a connection for both sides, and wakes whoever waits on it.
+func (fd FD) Shutdown() { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) }
+
+// WatchHangUp returns a function that waits for the end of a connection. It holds no
+// thread meanwhile, and messages do not wake it. It must be called once.
+func (fd FD) WatchHangUp() (await func(), err error) {
+	p, err := NewPoller()
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(p.add(fd, unix.EPOLLRDHUP), unix.SetNonblock(int(p.fd), true)); err != nil {
+		p.Close()
+		return nil, err
+	}
+	file := os.NewFile(uintptr(p.fd), "hang-up")
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() {
+		defer file.Close()
+		_ = conn.Read(func(uintptr) bool { return len(p.Wait(0)) > 0 }) // nobody else can close the file
+	}, nil
 }

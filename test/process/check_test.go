@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -96,7 +97,7 @@ func awaitParked(t *testing.T, function string) {
 		stacks := strings.Split(string(buf[:runtime.Stack(buf, true)]), "\n\n")
 		return slices.ContainsFunc(stacks, func(stack string) bool {
 			state, _, _ := strings.Cut(stack, "\n")
-			return strings.Contains(stack, function) && (strings.Contains(state, "[select") || strings.Contains(state, "[IO wait"))
+			return strings.Contains(stack, function) && regexp.MustCompile(`\[(select|IO wait|syscall)`).MatchString(state)
 		})
 	})
 }
