@@ -8,8 +8,11 @@ type peer struct {
 	measure
 }
 
-// Latencies must be at most their target, and the others at least.
+// Rates must be at least their target, and all else at most.
 const (
+	milliseconds = "ms"
+	mebibytes    = "MiB"
+	percent      = "%"
 	microseconds = "µs"
 	gigabytes    = "GB/s"
 	megamessages = "M/s"
@@ -54,6 +57,14 @@ var figures = []figure{
 	{"rate-beside-idle-qps", megamessages, sendRate("--idle-qps", "10000"), peer{"alone", sendRate()}, 0.9},
 	{"create-and-connect", microseconds, control(connectPair), floor("futex_latency"), 60},
 	{"register-1MiB", microseconds, control(registerMiB), floor("futex_latency"), 25},
+	{"start-up", milliseconds, withDaemon(startUp), limit(50), 1},
+	{"idle-load", percent, withDaemon(idleLoad), limit(1), 1},
+	{"idle-memory", mebibytes, withDaemon(idleMemory), limit(40), 1},
+}
+
+// limit stands for a peer where the target is a plain number.
+func limit(most float64) peer {
+	return peer{"limit", func(*tools) (float64, error) { return most, nil }}
 }
 
 func sendLatency(iters string, args ...string) measure {

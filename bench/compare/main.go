@@ -80,13 +80,12 @@ func compare(ctx context.Context, names []string, runs int, out io.Writer) error
 
 func (f figure) row(g *group) string {
 	ours, theirs := median(g.ours), median(g.theirs)
-	ratio, bound, verdict := ours/theirs, "≥", "met"
-	if f.unit == microseconds {
-		bound = "≤"
+	ratio := ours / theirs
+	bound, met := "≤", ratio <= f.target
+	if f.unit == gigabytes || f.unit == megamessages {
+		bound, met = "≥", ratio >= f.target
 	}
-	if f.unit == microseconds && ratio > f.target || f.unit != microseconds && ratio < f.target {
-		verdict = "MISSED"
-	}
+	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
 	return fmt.Sprintf("%s\t%.2f µs\t%d+%d\t%.3g %s\t%.3g\t%s\t%.2f\t%s %g\t%s",
 		f.name, g.crossing, len(g.ours), len(g.theirs), ours, f.unit, theirs, f.peer.name, ratio, bound, f.target, verdict)
 }

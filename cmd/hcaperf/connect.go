@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
@@ -48,6 +49,9 @@ func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*li
 	}
 	if l.theirs, err = swap(peer, greeting{l.qp.Endpoint(), l.outbox.Remote(), l.inbox.Remote(), l.credits.Remote()}); err != nil {
 		return nil, err
+	}
+	if mtu := l.qp.Endpoint().MTU; j.Type == verbs.UD && j.Size > mtu.Bytes() {
+		return nil, fmt.Errorf("a datagram of that size is over the port's MTU of %v", mtu)
 	}
 	if j.Type == verbs.UD {
 		l.dest = verbs.UDDest{QPN: l.theirs.Endpoint.QPN, QKey: qkey}

@@ -70,9 +70,10 @@ func (l *Lane) Begin(position uint64, opcode ib.Opcode, remoteAddr uint64) bool 
 	}
 	// The peer polls on the cache lines that the request will probably store to, and
 	// taking them from its core lasts longer than all the checks.
-	if opcode == ib.OpSend {
+	switch opcode {
+	case ib.OpSend:
 		sys.Prefetch(to.recvCQ.Address(0), l.buffer+l.step, 0)
-	} else if opcode == ib.OpRDMAWrite {
+	case ib.OpRDMAWrite:
 		sys.Prefetch(uintptr(remoteAddr)+l.shift, 0, 0)
 	}
 	if atomic.LoadUint64(&shared.Progress.Sent) != position {

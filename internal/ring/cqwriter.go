@@ -78,7 +78,7 @@ func (w *Writer) Push(c *Completion, count *uint64) bool {
 
 // Address returns where a completion that is ahead places on will lie, for a prefetch.
 func (w *Writer) Address(ahead uint64) uintptr {
-	return uintptr(unsafe.Pointer(w.ring.slot(w.next + ahead)))
+	return uintptr(unsafe.Pointer(w.ring.slot(atomic.LoadUint64(&w.next) + ahead)))
 }
 
 // Overrun marks the queue as unusable, and wakes its listeners.
