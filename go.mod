@@ -3,6 +3,7 @@ module github.com/softhca/softhca
 go 1.26.0
 
 require (
+	github.com/dustin/go-humanize v1.1.0
 	github.com/spf13/cobra v1.10.2
 	golang.org/x/sys v0.50.0
 	golang.org/x/time v0.16.0

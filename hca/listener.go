@@ -46,7 +46,7 @@ func (l *listener) claim(path string, everyone bool) (err error) {
 	}
 	mode := os.FileMode(0o600)
 	if everyone {
-		mode, err = 0o666, os.MkdirAll(filepath.Dir(path), 0o755)
+		mode, err = 0o666, makePublic(filepath.Dir(l.path))
 	} else if path == ctl.DefaultSocket() {
 		err = makePrivate(filepath.Dir(path))
 	}
@@ -61,6 +61,20 @@ func (l *listener) claim(path string, everyone bool) (err error) {
 	}
 	l.fd, err = sys.Listen(l.path, mode)
 	return err
+}
+
+// makePublic makes any missing part of dir so that all can enter it, whatever the umask.
+func makePublic(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makePublic(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755)
 }
 
 // makePrivate sees to it that dir exists, and that only this user can enter it.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 )
@@ -55,7 +54,7 @@ func execute(cmd *cobra.Command, opts *options, args []string) error {
 			signal.Notify(signals, s)
 		}
 	}
-	host, err := hca.Start(opts.config())
+	host, err := opts.start(opts.socket, opts.logger())
 	if err != nil {
 		return err
 	}

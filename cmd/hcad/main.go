@@ -2,6 +2,7 @@
 // configuration.
 //
 //	hcad                          serve until SIGINT or SIGTERM
+//	hcad --system                 the same, for every user
 //	hcad exec -- CMD [ARG...]     run a command on a private daemon
 package main
 
@@ -14,7 +15,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 )
@@ -24,7 +24,7 @@ func main() {
 	// Unlike signal.Ignore, this is not inherited by the command of "hcad exec".
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	opts := options{socket: ctl.Socket(""), level: logLevel{slog.LevelInfo}}
+	opts := options{level: logLevel{slog.LevelInfo}}
 	root := &cobra.Command{
 		Use:   "hcad",
 		Short: "Emulate InfiniBand adapters",
@@ -32,11 +32,20 @@ func main() {
 root and no configuration: there is one device, hca0, with one active port.
 
 It logs to standard error, and runs until SIGINT or SIGTERM. Programs find it
-at $HCAD_SOCKET, or else at this user's default socket.`,
+at $HCAD_SOCKET, or else at this user's default socket.
+
+With --system it serves every user, and keeps them apart. It should then run as
+a user of its own, with its socket in a directory that root gave to that user.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), &opts) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.system && opts.direct && cmd.Flags().Changed("direct") {
+				return cli.Usage("--system has no direct lane, which would let users map each other's memory; leave --direct out")
+			}
+			return serve(cmd.Context(), &opts)
+		},
 	}
-	opts.define(root, "listen at this `path`")
+	opts.define(root, "listen at this `path` (default: $HCAD_SOCKET, else "+ctl.DefaultSocket()+")")
+	root.Flags().BoolVar(&opts.system, "system", false, "serve every user, by default at "+ctl.SystemSocket)
 	root.AddCommand(execCommand())
 	cli.Main(root)
 }
@@ -46,16 +55,15 @@ func serve(ctx context.Context, opts *options) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	cfg := opts.config()
-	cfg.Socket = ctl.Socket(cfg.Socket)
-	host, err := hca.Start(cfg)
+	log := opts.logger()
+	host, err := opts.start(opts.publicSocket(), log)
 	if err != nil {
 		return err
 	}
-	cfg.Logger.Info("ready", "socket", host.Socket())
+	log.Info("ready", "socket", host.Socket())
 
 	<-ctx.Done()
 	stop() // a second signal ends the process at once
-	cfg.Logger.Info("stopping", "why", context.Cause(ctx))
+	log.Info("stopping", "why", context.Cause(ctx))
 	return host.Close()
 }

@@ -1,50 +1,64 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"os"
-	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/ctl"
 )
 
-// options are the daemon's flags, which "hcad" and "hcad exec" both take.
+// options are the daemon's flags. "hcad exec" takes all but system.
 type options struct {
-	socket string
-	direct bool
-	level  logLevel
+	socket              string
+	direct, system      bool
+	level               logLevel
+	devices, ports, mtu positive
+	pkeys               pkeyList
+	memlock             byteSize
 }
 
-// define adds the flags to cmd. The commands differ in their defaults for the
-// socket and the log level, which are the values that o holds.
+// define adds the flags to cmd. The commands differ in their default for the
+// log level, which is the value that o holds.
 func (o *options) define(cmd *cobra.Command, socketUsage string) {
+	o.devices, o.ports, o.mtu = 1, 1, 4096
 	flags := cmd.Flags()
-	flags.StringVar(&o.socket, "socket", o.socket, socketUsage)
+	flags.StringVar(&o.socket, "socket", "", socketUsage)
 	flags.BoolVar(&o.direct, "direct", true, "let clients copy into each other's memory; with --direct=false the daemon runs every request")
 	flags.Var(&o.level, "log-level", "log at this level and above: debug, info, warn or error")
+	flags.Var(&o.devices, "devices", "how many devices there are, named from hca0; up to 64")
+	flags.Var(&o.ports, "ports", "how many ports each device has; up to 8")
+	flags.Var(&o.mtu, "mtu", "every port's MTU in `bytes`: 256, 512, 1024, 2048, 4096, or an Ethernet MTU such as 1500")
+	flags.Var(&o.pkeys, "pkeys", "P_Keys that follow 0xffff in every port's table, such as 0x8001,0x0002")
+	flags.Var(&o.memlock, "memlock", "emulate \"ulimit -l\": the most that each process may register, such as 64KiB (default 1TiB)")
 }
 
-func (o *options) config() *hca.Config {
-	return &hca.Config{
-		Socket:   o.socket,
-		NoDirect: !o.direct,
-		Logger:   slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level})),
+// publicSocket returns where a daemon listens that clients must find by themselves.
+func (o *options) publicSocket() string {
+	if o.system {
+		return cmp.Or(o.socket, os.Getenv(ctl.SocketVariable), ctl.SystemSocket)
 	}
+	return ctl.Socket(o.socket)
 }
 
-// logLevel is a slog.Level as a flag.
-type logLevel struct{ level slog.Level }
+func (o *options) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: o.level}))
+}
 
-func (l logLevel) Level() slog.Level { return l.level }
-func (l logLevel) String() string    { return strings.ToLower(l.level.String()) }
-func (logLevel) Type() string        { return "level" }
-
-func (l *logLevel) Set(text string) error {
-	if l.level.UnmarshalText([]byte(text)) != nil {
-		return errors.New("it must be debug, info, warn or error")
+// start starts the host, and blames the command line for a value that it refuses.
+func (o *options) start(socket string, log *slog.Logger) (*hca.Host, error) {
+	host, err := hca.Start(&hca.Config{
+		Socket: socket, Logger: log, NoDirect: !o.direct, System: o.system,
+		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, MemlockLimit: uint64(o.memlock),
+	})
+	if errors.Is(err, syscall.EINVAL) {
+		return nil, cli.Usage("%w", cmp.Or(errors.Unwrap(err), err))
 	}
-	return nil
+	return host, err
 }

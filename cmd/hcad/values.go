@@ -1,0 +1,77 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/softhca/softhca/ib"
+)
+
+// logLevel is a slog.Level as a flag.
+type logLevel struct{ level slog.Level }
+
+func (l logLevel) Level() slog.Level { return l.level }
+func (l logLevel) String() string    { return strings.ToLower(l.level.String()) }
+func (logLevel) Type() string        { return "level" }
+
+func (l *logLevel) Set(text string) error {
+	if l.level.UnmarshalText([]byte(text)) != nil {
+		return errors.New("it must be debug, info, warn or error")
+	}
+	return nil
+}
+
+// positive is a number as a flag. It refuses 0, which hca.Config would take for the default.
+type positive int
+
+func (p positive) String() string { return strconv.Itoa(int(p)) }
+func (positive) Type() string     { return "number" }
+
+func (p *positive) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 {
+		return errors.New("it must be a whole number above 0")
+	}
+	*p = positive(n)
+	return nil
+}
+
+// byteSize is a number of bytes as a flag, which refuses 0 for the same reason.
+type byteSize uint64
+
+func (b byteSize) String() string { return strconv.FormatUint(uint64(b), 10) }
+func (byteSize) Type() string     { return "size" }
+
+func (b *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n == 0 {
+		return errors.New("it must be a size above 0, such as 65536, 64KiB or 8MiB")
+	}
+	*b = byteSize(n)
+	return nil
+}
+
+// pkeyList is P_Keys as a flag, which can be repeated.
+type pkeyList []ib.PKey
+
+func (pkeyList) Type() string { return "list" }
+
+func (l pkeyList) String() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint([]ib.PKey(l)), "[]"), " ", ",")
+}
+
+func (l *pkeyList) Set(text string) error {
+	for word := range strings.SplitSeq(text, ",") {
+		key, err := strconv.ParseUint(strings.TrimSpace(word), 0, 16)
+		if err != nil {
+			return fmt.Errorf("%q is no P_Key; give 16-bit numbers, such as 0x8001,0x0002", word)
+		}
+		*l = append(*l, ib.PKey(key))
+	}
+	return nil
+}
