@@ -42,7 +42,7 @@ func (a *adapter) report(asker *user) *ctl.Report {
 	}
 	for _, u := range a.users {
 		if visible(u) {
-			r.Totals.Add(u.retired)
+			r.Totals.Add(u.retired.totals)
 			r.Errors = append(r.Errors, u.journal...)
 		}
 	}
@@ -96,7 +96,7 @@ func (q *queuePair) report() ctl.QPReport {
 	r := ctl.QPReport{
 		PID: q.client.pid, Device: q.client.device.name, Port: attr.Port, Num: uint32(q.num), Type: q.kind.String(),
 		State: attr.State.String(), PD: q.pd.handle, PeerLID: uint16(attr.AV.DLID), Peer: uint32(q.dest),
-		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters(),
+		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters().Counters,
 	}
 	r.Sends, r.Receives = q.machine.InHand()
 	nextSend, nextRecv := q.nextSend, q.nextRecv
@@ -136,9 +136,15 @@ func published(depth int, next uint64, has func(uint64) bool) int {
 	return sort.Search(depth, func(i int) bool { return !has(next + uint64(i)) })
 }
 
-func (q *queuePair) counters() ctl.Counters {
+// tally is a queue pair's counters, and whose they are.
+type tally struct {
+	ctl.Counters
+	of *queuePair
+}
+
+func (q *queuePair) counters() tally {
 	stats := q.machine.Stats()
-	return ctl.Counters{
+	return tally{of: q, Counters: ctl.Counters{
 		Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.RNRNAKsReceived, Timeouts: stats.Timeouts, Drops: q.drops,
-	}
+	}}
 }

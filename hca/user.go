@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -38,18 +39,34 @@ type user struct {
 	mappings           memreg.Budget
 	guard              *memreg.Guard  // made when first needed
 	registered         map[int]uint64 // bytes, by pid
-	retired            ctl.Counters   // of queue pairs that are gone
+	retired            retired
 
 	log     *slog.Logger
-	limiter *rate.Limiter
-	skipped int
+	quotas  map[string]*logQuota // by kind, so that a flood of drops hides no failure
 	journal []ctl.ErrorReport
+}
+
+type logQuota struct {
+	*rate.Limiter
+	skipped int
+}
+
+// retired is what is left of the queue pairs that are gone.
+type retired struct{ totals ctl.Counters }
+
+// Add takes in a queue pair that is going. Its last report goes to the debug log,
+// where verbstest finds it.
+func (r *retired) Add(last tally) {
+	r.totals.Add(last.Counters)
+	if log := last.of.client.user.log; log.Enabled(context.Background(), slog.LevelDebug) {
+		log.Debug("queue pair closed", "report", last.of.report())
+	}
 }
 
 func (a *adapter) user(uid int) *user {
 	u := a.users[uid]
 	if u == nil {
-		u = &user{uid: uid, registered: map[int]uint64{}, log: a.config.Logger, limiter: rate.NewLimiter(logsPerSecond, logBurst)}
+		u = &user{uid: uid, registered: map[int]uint64{}, log: a.config.Logger, quotas: map[string]*logQuota{}}
 		if a.config.System {
 			u.log = u.log.With("uid", uid)
 		}
@@ -73,7 +90,10 @@ var headlines = map[string]struct {
 
 // explain records why something failed, for hcactl and, at a limited rate, in the log.
 func (u *user) explain(e ctl.ErrorReport) {
-	e.Time, e.Count, e.Why = time.Now(), 1, e.Why[:min(len(e.Why), maxWords)]
+	e.Time, e.Count = time.Now(), 1
+	if len(e.Why) > maxWords {
+		e.Why = strings.ToValidUTF8(e.Why[:maxWords], "") + "..." // a copy, which lets the rest go
+	}
 	for i := len(u.journal) - 1; i >= max(len(u.journal)-repeatWindow, 0); i-- {
 		if old := u.journal[i]; old.PID == e.PID && old.QPN == e.QPN && old.Why == e.Why {
 			e.Count += old.Count
@@ -87,8 +107,13 @@ func (u *user) explain(e ctl.ErrorReport) {
 	if !u.log.Enabled(context.Background(), headline.level) {
 		return
 	}
-	if !u.limiter.Allow() {
-		u.skipped++
+	quota := u.quotas[e.Kind]
+	if quota == nil {
+		quota = &logQuota{Limiter: rate.NewLimiter(logsPerSecond, logBurst)}
+		u.quotas[e.Kind] = quota
+	}
+	if !quota.Allow() {
+		quota.skipped++
 		return
 	}
 	attrs := []any{"pid", e.PID}
@@ -96,8 +121,8 @@ func (u *user) explain(e ctl.ErrorReport) {
 		attrs = append(attrs, "qp", ib.QPN(e.QPN))
 	}
 	attrs = append(attrs, "why", e.Why)
-	if u.skipped > 0 {
-		attrs, u.skipped = append(attrs, "skipped", u.skipped), 0
+	if quota.skipped > 0 {
+		attrs, quota.skipped = append(attrs, "skipped", quota.skipped), 0
 	}
 	u.log.Log(context.Background(), headline.level, headline.text, attrs...)
 }

@@ -6,6 +6,8 @@
 //
 // What this package makes, it closes when the test ends. What the test makes
 // through package verbs it must close itself, or the test fails for the leak.
+//
+// A test that fails logs the tables of "hcactl qps" and "hcactl errors".
 package verbstest
 
 import (
@@ -18,14 +20,16 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/show"
 	"github.com/softhca/softhca/verbs"
 )
 
 // Fabric is a host of a test's own. Its methods fail the test on any error, so call
 // them from the test's goroutine.
 type Fabric struct {
-	t    testing.TB
-	host *hca.Host
+	t      testing.TB
+	host   *hca.Host
+	closed closedQPs
 
 	mu      sync.Mutex
 	objects []interface{ Close() error } // closed last to first
@@ -35,11 +39,15 @@ type Fabric struct {
 // New starts a fabric that lasts until the test ends. cfg may be nil.
 func New(t testing.TB, cfg *hca.Config) *Fabric {
 	t.Helper()
-	host, err := hca.Start(cfg)
-	if err != nil {
-		t.Fatal(err)
+	f := &Fabric{t: t}
+	var own hca.Config
+	if cfg != nil {
+		own = *cfg
 	}
-	f := &Fabric{t: t, host: host}
+	own.Logger = f.closed.beside(own.Logger)
+	var err error
+	f.host, err = hca.Start(&own)
+	f.check(err)
 	t.Cleanup(f.cleanUp)
 	return f
 }
@@ -122,7 +130,7 @@ func (f *Fabric) cleanUp() {
 		f.check(f.host.Close())
 	}()
 	if f.t.Failed() {
-		f.logFailures()
+		f.logTables()
 	}
 	for i := len(f.objects) - 1; i >= 0; i-- {
 		_ = f.objects[i].Close() // EBUSY means a leak, which is reported next
@@ -133,11 +141,17 @@ func (f *Fabric) cleanUp() {
 	}
 }
 
-func (f *Fabric) logFailures() {
-	for _, q := range f.report().QPs {
-		if q.Failure != "" {
-			f.t.Logf("verbstest: qp %#x of pid %d: %s", q.Num, q.PID, q.Failure)
-		}
+// logTables logs what "hcactl qps" and "hcactl errors" would show.
+func (f *Fabric) logTables() {
+	report := f.report()
+	if len(report.QPs) > 0 {
+		f.t.Logf("verbstest: queue pairs:\n%s", show.QPs(report.QPs))
+	}
+	if closed := f.closed.reports(); len(closed) > 0 {
+		f.t.Logf("verbstest: closed queue pairs, as they last were:\n%s", show.QPs(closed))
+	}
+	if len(report.Errors) > 0 {
+		f.t.Logf("verbstest: errors:\n%s", show.Errors(report.Errors))
 	}
 }
 

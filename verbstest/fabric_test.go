@@ -3,8 +3,10 @@
 package verbstest_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -91,6 +93,45 @@ func TestAFailedTestGetsExplanationsInPlaceOfLeaks(t *testing.T) {
 	r.Errorf("its own failure")
 	if r.end(); r.errors != "its own failure" || !strings.Contains(r.logs, "the key was never set") {
 		t.Errorf("it reported %q and logged %q", r.errors, r.logs)
+	}
+}
+
+func TestAFailedTestGetsTheTablesOfWhatItClosed(t *testing.T) {
+	r := &recorder{TB: t}
+	fabric := verbstest.New(r, nil)
+	stuck, _ := fabric.Pair(nil)
+	broken, _ := fabric.Pair(nil)
+	err := errors.Join(
+		errOf(stuck.QP.PostSend(verbs.SendWR{Opcode: verbs.OpSend})),
+		errOf(broken.QP.PostSend(verbs.SendWR{Opcode: verbs.OpRDMAWrite, Inline: []byte{1}})))
+	if err != nil || errOf(broken.PD.AllocMR(8, verbs.AccessRemoteWrite)) == nil {
+		t.Fatal("the set-up went wrong:", err)
+	}
+	broken.Wait()
+	for fabric.Counters().RNRNAKs == 0 {
+		runtime.Gosched()
+	}
+	err = errors.Join(stuck.QP.Close(), broken.Device.Close())
+	for range 100 { // these must not crowd the others out
+		err = errors.Join(err, fabric.End(nil).Device.Close())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Errorf("its own failure")
+	r.end()
+	open, rest, _ := strings.Cut(r.logs, "closed queue pairs")
+	closed, explanations, _ := strings.Cut(rest, "verbstest: errors:")
+	for text, words := range map[string][]string{
+		open:         {"STATE", "failure: it refused a request"},
+		closed:       {stuck.QP.Num().String(), "1/128", "waiting: the peer has no receive posted", "failure: request 0 failed"},
+		explanations: {"the key was never set", "needs AccessLocalWrite"},
+	} {
+		for _, word := range words {
+			if !strings.Contains(text, word) {
+				t.Errorf("%q is missing from:\n%s", word, text)
+			}
+		}
 	}
 }
 
