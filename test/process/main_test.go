@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	programs = []string{"cmd/hcad", "examples/devices", "examples/pingpong", "examples/kvstore"}
+	programs = []string{"cmd/hcad", "cmd/hcactl", "examples/devices", "examples/pingpong", "examples/kvstore"}
 	binDir   string
 	self     string // the test binary
 )
