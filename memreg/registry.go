@@ -131,12 +131,13 @@ func (r *Registry) check(region Region) error {
 }
 
 // newKey returns a key for a row that differs from the row's last keys and from taken.
+// It differs from the last rkey above the tag, since a window has had many tags.
 func (r *Registry) newKey(old retiredRow, taken uint32) uint32 {
 	const rowMask = (rows - 1) << rowShift
 	for {
 		// The runtime's generator is ChaCha8, seeded by the kernel.
 		key := rand.Uint32()&^rowMask | (old.row^r.space.salt)<<rowShift&rowMask
-		if key != 0 && key != taken && key != old.lkey && key != old.rkey {
+		if key != 0 && key != taken && key != old.lkey && (key^old.rkey)&^tagMask != 0 {
 			return key
 		}
 	}
