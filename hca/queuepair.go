@@ -170,6 +170,9 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 	if mask == ib.AttrState && attr.State == ib.StateReset {
 		q.returnShared()
 	}
+	if q.machine.State() == ib.StateSQE {
+		a.taken = -int(q.layout.SendDepth) // whatever is not flushed now would run after the recovery
+	}
 	if err := q.machine.Modify(attr, mask, q.checkPath); err != nil {
 		return err
 	}
