@@ -4,7 +4,9 @@ package qp_test
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +62,7 @@ func wantBytes(t testing.TB, what string, got, want []byte) {
 type end struct {
 	*qp.Machine
 	t        testing.TB
+	kind     ib.QPType
 	registry *memreg.Registry
 	pd       uint32
 
@@ -78,7 +81,7 @@ type end struct {
 func newEnd(t testing.TB, num ib.QPN, o options) *end {
 	r, err := registry()
 	must(t, err)
-	e := &end{t: t, registry: r, pd: uint32(num), guarded: make([]byte, guard+memSize+guard)}
+	e := &end{t: t, kind: cmp.Or(o.kind, ib.RC), registry: r, pd: uint32(num), guarded: make([]byte, guard+memSize+guard)}
 	e.mem = e.guarded[guard : guard+memSize]
 	for i := range e.mem {
 		e.mem[i] = byte(i%251) + byte(num)<<7 // a prime period shows a misplaced packet
@@ -89,7 +92,7 @@ func newEnd(t testing.TB, num ib.QPN, o options) *end {
 		o.memory = r.Space().Domain(e.pd)
 	}
 	e.Machine = qp.New(qp.Config{
-		Type: ib.RC, Num: num, Cap: ib.QPCap{MaxSendWR: 32}, Queues: e, Adapter: e, Memory: o.memory, RecvMemory: o.memory, Burst: o.burst,
+		Type: e.kind, Num: num, PortMTU: ib.MTU256, Cap: ib.QPCap{MaxSendWR: 32}, Queues: e, Adapter: e, Memory: o.memory, RecvMemory: o.memory, Burst: o.burst,
 	})
 	return e
 }
@@ -166,9 +169,18 @@ var steps = [...]ib.AttrMask{
 	ib.StateSQD:  0,
 }
 
+// unreliableSteps are the same for the other types.
+var unreliableSteps = map[ib.QPType][len(steps)]ib.AttrMask{
+	ib.UC: {ib.StateInit: steps[ib.StateInit], ib.StateRTR: ib.AttrAV | ib.AttrPathMTU | ib.AttrDestQPN | ib.AttrRQPSN, ib.StateRTS: ib.AttrSQPSN},
+	ib.UD: {ib.StateInit: ib.AttrPKeyIndex | ib.AttrPort | ib.AttrQKey, ib.StateRTS: ib.AttrSQPSN},
+}
+
 // bringUp goes from RESET to attr.State.
 func (e *end) bringUp(attr ib.QPAttr) {
-	goal := attr.State
+	goal, steps := attr.State, steps
+	if e.kind != ib.RC {
+		steps = unreliableSteps[e.kind]
+	}
 	for attr.State = ib.StateInit; attr.State <= min(goal, ib.StateSQD); attr.State++ {
 		must(e.t, e.Modify(attr, ib.AttrState|steps[attr.State], anyPort))
 	}
@@ -214,6 +226,11 @@ func (e *end) wantFailure(status ib.Status, words string) {
 	if err := e.Failure(); e.State() != ib.StateErr || !errors.Is(err, status) || !strings.Contains(err.Error(), words) {
 		e.t.Errorf("in %v with failure %q, want ERR with %v and %q", e.State(), err, status, words)
 	}
+}
+
+func (e *end) wantEvents(events ...ib.EventType) {
+	e.t.Helper()
+	want(e.t, "events", fmt.Sprint(e.events), fmt.Sprint(events))
 }
 
 func (e *end) wantUntouched() {

@@ -122,6 +122,8 @@ func TestTooManyFetchesInFlight(t *testing.T) {
 		p.wantTrace("read:0 read:1 add:2", "data:0 data:1 nak61:2")
 		p.a.wantSent(ok, ok, ib.StatusRemInvReqErr)
 		p.b.wantFailure(ib.StatusRemInvReqErr, "MaxDestRdAtomic of 2")
+		p.b.wantEvents(ib.EventQPAccessErr)
+		p.a.wantEvents()
 		p.b.wantUntouched()
 	})
 }
@@ -131,32 +133,39 @@ func TestMalformedRequests(t *testing.T) {
 		opcode            wire.Opcode
 		payload, declared int
 	}
-	for name, packets := range map[string][]packet{ // the last is at fault
-		"reserved opcode":       {{0x1f, 0, 0}},
-		"middle without first":  {{0x01, mtu, 0}},
-		"last without first":    {{0x08, 4, 0}},
-		"first twice":           {{0x00, mtu, 0}, {0x00, mtu, 0}},
-		"write ends a send":     {{0x00, mtu, 0}, {0x08, 4, 0}},
-		"read within a write":   {{0x06, mtu, 2 * mtu}, {0x0c, 0, 8}},
-		"short first":           {{0x00, mtu - 4, 0}},
-		"long only":             {{0x04, mtu + 4, 0}},
-		"empty last":            {{0x00, mtu, 0}, {0x02, 0, 0}},
-		"more than declared":    {{0x0a, 8, 4}},
-		"less than declared":    {{0x0a, 4, 8}},
-		"first is all declared": {{0x06, mtu, mtu}},
-		"last comes early":      {{0x06, mtu, 3 * mtu}, {0x08, mtu, 0}},
-		"read with payload":     {{0x0c, 4, 8}},
+	// The responder's user hears from the receive that the message holds, or else from an event.
+	order, length, receive := []ib.EventType{ib.EventQPReqErr}, []ib.EventType{ib.EventQPAccessErr}, []ib.EventType(nil)
+	for name, row := range map[string]struct {
+		packets []packet // the last is at fault
+		events  []ib.EventType
+	}{
+		"reserved opcode":       {[]packet{{0x1f, 0, 0}}, order},
+		"middle without first":  {[]packet{{0x01, mtu, 0}}, order},
+		"last without first":    {[]packet{{0x08, 4, 0}}, order},
+		"first twice":           {[]packet{{0x00, mtu, 0}, {0x00, mtu, 0}}, receive},
+		"write ends a send":     {[]packet{{0x00, mtu, 0}, {0x08, 4, 0}}, receive},
+		"read within a write":   {[]packet{{0x06, mtu, 2 * mtu}, {0x0c, 0, 8}}, order},
+		"short first":           {[]packet{{0x00, mtu - 4, 0}}, receive},
+		"long only":             {[]packet{{0x04, mtu + 4, 0}}, receive},
+		"empty last":            {[]packet{{0x00, mtu, 0}, {0x02, 0, 0}}, receive},
+		"more than declared":    {[]packet{{0x0a, 8, 4}}, length},
+		"less than declared":    {[]packet{{0x0a, 4, 8}}, length},
+		"first is all declared": {[]packet{{0x06, mtu, mtu}}, length},
+		"last comes early":      {[]packet{{0x06, mtu, 3 * mtu}, {0x08, mtu, 0}}, length},
+		"read with payload":     {[]packet{{0x0c, 4, 8}}, length},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t, options{})
 			p.b.postRecv(0, memSize)
-			for i, c := range packets {
+			for i, c := range row.packets {
 				copy(p.b.before, p.b.mem)
 				remote := ib.RemoteAddr{Addr: base, RKey: p.b.rkey}
 				p.inject(p.b, wire.Header{Opcode: c.opcode, PSN: origin.Add(uint64(i)), Remote: remote, DMALength: uint32(c.declared)}, c.payload)
 			}
 			p.run()
-			p.wantTrace("", fmt.Sprint("nak61:", len(packets)-1))
+			p.wantTrace("", fmt.Sprint("nak61:", len(row.packets)-1))
+			p.b.wantEvents(row.events...)
+			p.b.wantReceived(map[bool]ib.Status{true: ib.StatusRemInvReqErr, false: flushed}[row.events == nil])
 			p.b.wantFailure(ib.StatusRemInvReqErr, "")
 			p.b.wantUntouched()
 		})

@@ -23,6 +23,7 @@ const (
 )
 
 type options struct {
+	kind   ib.QPType // RC by default
 	burst  uint64
 	memory qp.Memory // in place of real memory; payloads then carry no bytes
 	attr   func(a, b *ib.QPAttr)
