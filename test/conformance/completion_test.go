@@ -210,6 +210,12 @@ func overrun(sends, receives int) func(w *world, a, b *end) {
 		w.is(<-waiters(w.ctx, a.CQ, 1), syscall.EOVERFLOW)
 		w.is(a.QP.Explain(), verbs.StatusFatalErr, "overran")
 		w.is(bystander.Explain(), verbs.StatusFatalErr, "overran")
+		whys := a.wantEvents(verbs.AsyncEvent{Type: verbs.EventCQErr, CQ: a.CQ},
+			a.event(verbs.EventQPFatal), verbs.AsyncEvent{Type: verbs.EventQPFatal, QP: bystander})
+		for _, why := range whys {
+			w.says(why, "5 entries overran")
+		}
+		w.is(a.CQ.Resize(100), syscall.EINVAL, "overrun")
 		w.is(errOf(a.PD.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ})), syscall.EINVAL, "overrun")
 		a.forget()
 		a.CQ = a.newCQ(verbs.CQInitAttr{CQE: 1})

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"testing"
 
 	"github.com/softhca/softhca/verbs"
 )
@@ -164,13 +163,13 @@ var concurrentCases = []testCase{
 		w.equal("the sum", b.MR.Load64(128)-start, uint64(posters*each))
 		w.acceptMemory()
 	}},
-	{"closing a queue pair under traffic", setup{}, closing(func(a, _ *end) error {
+	{"closing a queue pair under traffic", setup{host: private}, closing(func(a, _ *end) error {
 		return errors.Join(a.QP.Close(), a.CQ.Close())
 	}, os.ErrClosed)},
-	{"closing a device under traffic", setup{}, closing(func(a, _ *end) error { return a.Device.Close() }, os.ErrClosed)},
-	{"closing the source under traffic", setup{}, closing(func(a, _ *end) error { return a.MR.Close() }, verbs.StatusLocProtErr)},
-	{"closing the target under traffic", setup{}, closing(func(_, b *end) error { return b.MR.Close() }, verbs.StatusRemAccessErr)},
-	{"closing the peer's device under traffic", setup{tune: impatient},
+	{"closing a device under traffic", setup{host: private}, closing(func(a, _ *end) error { return a.Device.Close() }, os.ErrClosed)},
+	{"closing the source under traffic", setup{host: private}, closing(func(a, _ *end) error { return a.MR.Close() }, verbs.StatusLocProtErr)},
+	{"closing the target under traffic", setup{host: private}, closing(func(_, b *end) error { return b.MR.Close() }, verbs.StatusRemAccessErr)},
+	{"closing the peer's device under traffic", setup{host: private, tune: impatient},
 		closing(func(_, b *end) error { return b.Device.Close() }, verbs.StatusRetryExcErr)},
 }
 
@@ -213,43 +212,6 @@ func closing(closeIt func(a, b *end) error, want error) func(w *world, a, b *end
 		a.count(wr, 1)
 		w.ledger[perhaps] += posted.Load() - 1
 		// Neither end may be touched now, so the final check gets two new ones.
-		w.a, w.b = w.newEnd(false), w.newEnd(false)
+		w.a, w.b = w.newEnd(w.fabric.Open(""), false, 0), w.newEnd(w.fabric.Open(""), false, 0)
 	}
-}
-
-var allocationCases = []testCase{
-	{"posting and polling allocate nothing", setup{}, func(w *world, a, b *end) {
-		if raceDetector {
-			w.Skip("the race detector allocates")
-		}
-		const runs = 50
-		inline := a.small(send)
-		inline.SGList, inline.Inline = nil, []byte("inline")
-		wrs := []verbs.SendWR{inline}
-		for _, op := range allOps {
-			wrs = append(wrs, a.small(op))
-		}
-		for _, wr := range wrs {
-			a.count(wr, runs+1)
-			receives := takesReceive(wr.Opcode)
-			// The count is the whole process's, so it covers the daemon too.
-			allocations := testing.AllocsPerRun(runs, func() {
-				// Lists that are written in the call must stay on the stack.
-				again := verbs.SendWR{Opcode: wr.Opcode, Flags: wr.Flags, Remote: wr.Remote, SGList: []verbs.SGE{a.MR.SGE(64, 8)}}
-				if wr.Inline != nil {
-					again.SGList, again.Inline = nil, []byte{1, 2, 3}
-				}
-				if receives {
-					w.ok(errOf(b.QP.PostRecv(verbs.RecvWR{SGList: []verbs.SGE{b.MR.SGE(0, 8)}})))
-				}
-				w.ok(errOf(a.QP.PostSend(again)))
-				if w.ok(errOf(a.await())); receives {
-					w.ok(errOf(b.await()))
-				}
-			})
-			w.equal(fmt.Sprint("the number of allocations for a ", wr.Opcode), allocations, 0.0)
-			a.backlog = false
-		}
-		w.acceptMemory()
-	}},
 }

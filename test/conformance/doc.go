@@ -5,6 +5,9 @@
 // both regions, and the lane that executes each request. The harness compares all
 // three with what happened.
 //
+// Cases share a fabric and its devices, unless their setup has a host. With -short,
+// they run only where both ends have the same kind of memory.
+//
 // To add a case, add a row to the table in the file of its topic. To add a lane or
 // a kind of memory, add a row in suite_test.go.
 package conformance

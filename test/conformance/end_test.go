@@ -4,25 +4,35 @@ package conformance
 
 import (
 	"bytes"
+	"cmp"
 	"math/rand/v2"
+	"reflect"
 	"sync"
 
 	"github.com/softhca/softhca/verbs"
-	"github.com/softhca/softhca/verbstest"
 )
 
 const (
 	remoteRights = verbs.AccessRemoteWrite | verbs.AccessRemoteRead | verbs.AccessRemoteAtomic
 	allRights    = verbs.AccessLocalWrite | remoteRights
+	qkey         = verbs.QKey(0x1234)
 	kib, mib     = 1 << 10, 1 << 20
 )
 
 // end is one end of the connection, with what the model says of it.
 type end struct {
-	*verbstest.End
-	w    *world
-	peer *end
-	heap bool
+	Device *verbs.Device
+	PD     *verbs.PD
+	CQ     *verbs.CQ
+	QP     *verbs.QP
+	MR     *verbs.MR
+	SRQ    *verbs.SRQ // nil if QP has its own receives
+
+	w        *world
+	peer     *end
+	heap     bool
+	path     path // to the peer, on UD
+	supplier *end // whose receives it takes: its own, unless it shares a queue
 
 	image              []byte         // what its region must hold
 	receives           []verbs.RecvWR // posted, and not yet consumed
@@ -30,12 +40,44 @@ type end struct {
 	backlog            bool // the daemon may still be at work on its send queue
 }
 
-func (w *world) newEnd(heap bool) *end {
-	s := w.setup
-	e := &end{End: w.fabric.End(&verbstest.PairConfig{Size: s.size, CQE: s.cqe, Cap: s.cap, Heap: heap}), w: w}
-	e.use(e.MR, heap)
+func (w *world) newEnd(d *verbs.Device, heap bool, srq int) *end {
+	e := &end{Device: d, w: w}
+	e.supplier, e.PD, e.CQ = e, e.newPD(), e.newCQ(verbs.CQInitAttr{CQE: cmp.Or(w.setup.cqe, 1024)})
+	const access = allRights | verbs.AccessMWBind
+	if size := cmp.Or(w.setup.size, 64*kib); heap {
+		e.use(e.register(e.PD, make([]byte, size), access), heap)
+	} else {
+		mr, err := e.PD.AllocMR(size, access)
+		w.keep(mr, err)
+		e.use(mr, heap)
+	}
+	if srq > 0 {
+		e.SRQ = e.newSRQ(e.PD, srq)
+	}
+	e.QP = e.newQP(verbs.QPInitAttr{Cap: w.setup.cap, SRQ: e.SRQ})
 	e.scramble(0, len(e.image))
 	return e
+}
+
+// sibling returns another end on e's region and shared receive queue, with a queue pair and a completion queue of its own.
+func (e *end) sibling() *end {
+	s := &end{Device: e.Device, PD: e.PD, MR: e.MR, SRQ: e.SRQ, w: e.w, heap: e.heap, image: e.image, supplier: e}
+	if e.SRQ == nil {
+		s.supplier = s
+	}
+	s.CQ = s.newCQ(verbs.CQInitAttr{CQE: 1024})
+	s.QP = s.newQP(verbs.QPInitAttr{SRQ: e.SRQ})
+	e.w.others = append(e.w.others, s)
+	return s
+}
+
+// another returns a second connection between the regions of a and b.
+func (w *world) another() (c, d *end) {
+	c, d = w.a.sibling(), w.b.sibling()
+	c.peer, d.peer = d, c
+	c.connect(d.QP.Endpoint(), w.setup.tune)
+	d.connect(c.QP.Endpoint(), w.setup.tune)
+	return c, d
 }
 
 // use makes mr the end's region.
@@ -71,9 +113,19 @@ func (e *end) alias(access verbs.Access) *verbs.MR { return e.register(e.PD, e.M
 
 // foreign registers the end's memory again, in another protection domain.
 func (e *end) foreign() *verbs.MR {
+	return e.register(e.newPD(), e.MR.Bytes(), allRights|verbs.AccessMWBind)
+}
+
+func (e *end) newPD() *verbs.PD {
 	pd, err := e.Device.AllocPD()
 	e.w.keep(pd, err)
-	return e.register(pd, e.MR.Bytes(), allRights)
+	return pd
+}
+
+func (e *end) newSRQ(pd *verbs.PD, depth int) *verbs.SRQ {
+	srq, err := pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: depth, MaxSGE: 4})
+	e.w.keep(srq, err)
+	return srq
 }
 
 func (e *end) newCQ(attr verbs.CQInitAttr) *verbs.CQ {
@@ -84,7 +136,7 @@ func (e *end) newCQ(attr verbs.CQInitAttr) *verbs.CQ {
 
 // newQP makes a queue pair in RESET, on the end's CQ unless attr names others.
 func (e *end) newQP(attr verbs.QPInitAttr) *verbs.QP {
-	if attr.Type = verbs.RC; attr.SendCQ == nil {
+	if attr.Type = cmp.Or(attr.Type, e.w.setup.kind, verbs.RC); attr.SendCQ == nil {
 		attr.SendCQ, attr.RecvCQ = e.CQ, e.CQ
 	}
 	qp, err := e.PD.CreateQP(attr)
@@ -94,6 +146,11 @@ func (e *end) newQP(attr verbs.QPInitAttr) *verbs.QP {
 
 func (e *end) connect(to verbs.Endpoint, tune func(*verbs.ConnectConfig)) {
 	e.w.Helper()
+	if e.QP.Type() == verbs.UD {
+		e.w.ok(e.QP.Activate(qkey))
+		e.aim(to.AHAttr(1), to.QPN)
+		return
+	}
 	cfg := verbs.DefaultConnectConfig()
 	if tune != nil {
 		tune(cfg)
@@ -117,7 +174,32 @@ func (e *end) moveTo(state verbs.QPState) {
 }
 
 // forget tells the model that the end's work and unpolled completions are gone.
-func (e *end) forget() { e.receives, e.sendsDue, e.recvsDue = nil, nil, nil }
+func (e *end) forget() {
+	if e.sendsDue, e.recvsDue = nil, nil; e.SRQ == nil {
+		e.receives = nil
+	}
+}
+
+// path is where an end's datagrams go.
+type path struct {
+	verbs.UDDest
+	av verbs.AHAttr
+}
+
+func (e *end) aim(av verbs.AHAttr, qpn verbs.QPN) {
+	e.w.Helper()
+	ah, err := e.PD.CreateAH(av)
+	e.w.keep(ah, err)
+	e.path = path{verbs.UDDest{AH: ah, QPN: qpn, QKey: qkey}, av}
+}
+
+// failed checks the state that a failure has left, and its explanation.
+func (e *end) failed(state verbs.QPState, status verbs.Status, says ...string) {
+	e.w.Helper()
+	e.w.settle()
+	e.w.is(e.QP.Explain(), status, says...)
+	e.w.equal("the state", e.query().State, state)
+}
 
 func (e *end) query() verbs.QPAttr {
 	e.w.Helper()
@@ -130,7 +212,7 @@ func (e *end) query() verbs.QPAttr {
 func (e *end) request(op verbs.Opcode, off, n, remote int) verbs.SendWR {
 	return verbs.SendWR{
 		WRID: e.w.newID(), Opcode: op, Flags: verbs.SendSignaled, Imm: e.w.noise.Uint32(), Add: 1, Swap: 1,
-		SGList: []verbs.SGE{e.MR.SGE(off, n)}, Remote: e.peer.MR.Remote().At(uint64(remote)),
+		SGList: []verbs.SGE{e.MR.SGE(off, n)}, Remote: e.peer.MR.Remote().At(uint64(remote)), UD: e.path.UDDest,
 	}
 }
 
@@ -147,6 +229,16 @@ func unsignaled(wr verbs.SendWR) verbs.SendWR {
 	return wr
 }
 
+// Wait returns the next completion, whatever its status.
+func (e *end) Wait() verbs.WC {
+	var wc [1]verbs.WC
+	if _, err := e.CQ.Wait(e.w.ctx, wc[:]); err != nil {
+		e.w.Helper()
+		e.w.Fatalf("no completion for qp %v: %v; %v", e.QP.Num(), err, e.QP.Explain())
+	}
+	return wc[0]
+}
+
 // drain takes the completions that are due. Each work queue's must come in order.
 func (e *end) drain() {
 	e.w.Helper()
@@ -158,7 +250,9 @@ func (e *end) drain() {
 		if got.Err() != nil {
 			got = verbs.WC{WRID: got.WRID, Status: got.Status, QPN: got.QPN} // the rest is undefined
 		}
-		e.w.equal("the completion", got, (*due)[0])
+		if !reflect.DeepEqual(&got, &(*due)[0]) {
+			e.w.Fatalf("the completion is %+v, want %+v; %v", got, (*due)[0], e.QP.Explain())
+		}
 		*due = (*due)[1:]
 	}
 }

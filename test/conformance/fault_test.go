@@ -26,6 +26,8 @@ type fault struct {
 	// receive is the status of the receive that the message holds, if the responder
 	// fails too. Zero means that the responder's state does not change.
 	receive verbs.Status
+	// event tells the responder of its failure, if the message holds no receive.
+	event verbs.EventType
 }
 
 const flushed = verbs.StatusWRFlushErr
@@ -80,7 +82,9 @@ var faults = []fault{
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.QPN = 0x999 })},
 	{name: "wrong LID", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"LID, 77"},
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.LID = 77 })},
-	{name: "wrong GID", ops: ops{send}, status: verbs.StatusRetryExcErr, says: words{"has GID fe80::", "2001::"},
+	{name: "peer of another type", ops: ops{send}, status: verbs.StatusRetryExcErr, says: words{"is of type UC"},
+		spoil: func(a, b *end, _ *verbs.SendWR) { a.meet(b, verbs.UC) }},
+	{name: "wrong GID", ops: ops{send}, status: verbs.StatusRetryExcErr, says: words{"GID 2001:: cannot be reached from GID fe80::"},
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.GID = verbs.GID{0x20, 0x01} })},
 	{name: "PSN ahead of the peer's", ops: ops{write, fetchAdd}, status: verbs.StatusRetryExcErr, says: words{"expects PSN", "RQPSN"},
 		spoil: expecting(1<<24 - 100)},
@@ -131,19 +135,15 @@ var faults = []fault{
 	invalid("MaxDestRdAtomic of 0", ops{read, fetchAdd}, "MaxDestRdAtomic is 0", func(a, b *end, _ *verbs.SendWR) {
 		b.reconnect(a.QP.Endpoint(), func(c *verbs.ConnectConfig) { c.MaxDestRdAtomic = 0 })
 	}),
-	invalid("path MTUs differ", ops{write}, "path MTU of 256", func(a, b *end, wr *verbs.SendWR) {
-		b.reconnect(a.QP.Endpoint(), smallMTU)
-		wr.SGList[0].Length = 8 * kib
-	}),
 }
 
 func refused(name string, ops ops, says string, spoil spoiler) fault {
-	return fault{name, ops, spoil, verbs.StatusRemAccessErr, words{says}, verbs.StatusLocAccessErr}
+	return fault{name, ops, spoil, verbs.StatusRemAccessErr, words{says}, verbs.StatusLocAccessErr, verbs.EventQPAccessErr}
 }
 
 // invalid faults are found before the message takes a receive.
 func invalid(name string, ops ops, says string, spoil spoiler) fault {
-	return fault{name, ops, spoil, verbs.StatusRemInvReqErr, words{says}, flushed}
+	return fault{name, ops, spoil, verbs.StatusRemInvReqErr, words{says}, flushed, verbs.EventQPAccessErr}
 }
 
 func regionLacks(right verbs.Access, ops ...verbs.Opcode) fault {
@@ -153,9 +153,11 @@ func regionLacks(right verbs.Access, ops ...verbs.Opcode) fault {
 }
 
 func queuePairLacks(right verbs.Access, ops ...verbs.Opcode) fault {
-	return invalid("queue pair lacks the right", ops, "AccessFlags lack "+right.String(), func(_, b *end, _ *verbs.SendWR) {
+	f := invalid("queue pair lacks the right", ops, "AccessFlags lack "+right.String(), func(_, b *end, _ *verbs.SendWR) {
 		b.w.ok(b.QP.Modify(verbs.QPAttr{AccessFlags: remoteRights &^ right}, verbs.AttrAccessFlags))
 	})
+	f.event = verbs.EventQPReqErr
+	return f
 }
 
 func misaddressed(change func(*verbs.Endpoint)) spoiler {
@@ -164,6 +166,14 @@ func misaddressed(change func(*verbs.Endpoint)) spoiler {
 		change(&to)
 		a.reconnect(to, impatient)
 	}
+}
+
+// meet gives the peer a queue pair of some type, and connects both.
+func (e *end) meet(peer *end, kind verbs.QPType) {
+	peer.forget()
+	peer.QP = peer.newQP(verbs.QPInitAttr{Type: kind})
+	peer.connect(e.QP.Endpoint(), nil)
+	e.reconnect(peer.QP.Endpoint(), impatient)
 }
 
 func expecting(ahead uint64) spoiler {
@@ -221,5 +231,11 @@ func (f fault) provoke(w *world, a, b *end, op verbs.Opcode) {
 		w.is(b.QP.Explain(), responder, f.says...)
 	} else if state != verbs.StateErr {
 		w.ok(b.QP.Explain())
+	}
+	a.wantEvents()
+	if f.receive == flushed {
+		w.says(b.wantEvents(b.event(f.event))[0], f.says...)
+	} else {
+		b.wantEvents()
 	}
 }

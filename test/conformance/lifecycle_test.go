@@ -7,10 +7,10 @@ import "github.com/softhca/softhca/verbs"
 // stall posts requests that stay outstanding, behind a send that finds no receive.
 func (e *end) stall(behind ...verbs.SendWR) []verbs.SendWR {
 	e.w.Helper()
-	naks := e.w.fabric.Counters().RNRNAKs
+	naks := e.w.counters().RNRNAKs
 	wrs := append([]verbs.SendWR{e.small(send)}, behind...)
 	e.submit(wrs...)
-	e.w.eventually("an RNR NAK", func() bool { return e.w.fabric.Counters().RNRNAKs > naks })
+	e.w.eventually("an RNR NAK", func() bool { return e.w.counters().RNRNAKs > naks })
 	return wrs
 }
 

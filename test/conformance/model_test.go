@@ -4,16 +4,18 @@ package conformance
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/softhca/softhca/verbs"
 )
 
 const (
-	write, writeImm = verbs.OpRDMAWrite, verbs.OpRDMAWriteWithImm
-	send, sendImm   = verbs.OpSend, verbs.OpSendWithImm
-	read            = verbs.OpRDMARead
-	compareSwap     = verbs.OpCompareSwap
-	fetchAdd        = verbs.OpFetchAdd
+	write, writeImm         = verbs.OpRDMAWrite, verbs.OpRDMAWriteWithImm
+	send, sendImm           = verbs.OpSend, verbs.OpSendWithImm
+	read                    = verbs.OpRDMARead
+	compareSwap             = verbs.OpCompareSwap
+	fetchAdd                = verbs.OpFetchAdd
+	bind, localInv, sendInv = verbs.OpBindMW, verbs.OpLocalInv, verbs.OpSendWithInv
 )
 
 var (
@@ -26,6 +28,7 @@ var (
 var facts = map[verbs.Opcode]struct {
 	sent, received                 verbs.WCOpcode // received is 0 if it takes no receive
 	imm, scatters, fetches, atomic bool
+	changesKey, local              bool // a local one sends nothing
 }{
 	write:       {sent: verbs.WCRDMAWrite},
 	writeImm:    {sent: verbs.WCRDMAWrite, received: verbs.WCRecvRDMAWithImm, imm: true},
@@ -33,6 +36,9 @@ var facts = map[verbs.Opcode]struct {
 	sendImm:     {sent: verbs.WCSend, received: verbs.WCRecv, scatters: true, imm: true},
 	read:        {sent: verbs.WCRDMARead, fetches: true},
 	compareSwap: {sent: verbs.WCCompareSwap, fetches: true, atomic: true},
+	bind:        {sent: verbs.WCBindMW, changesKey: true, local: true},
+	localInv:    {sent: verbs.WCLocalInv, changesKey: true, local: true},
+	sendInv:     {sent: verbs.WCSend, received: verbs.WCRecv, scatters: true, changesKey: true},
 	fetchAdd:    {sent: verbs.WCFetchAdd, fetches: true, atomic: true},
 }
 
@@ -56,7 +62,8 @@ const longestDirect = 4 * mib
 func (e *end) route(wr verbs.SendWR) route {
 	n := length(wr)
 	switch {
-	case !e.w.lane.direct, n > longestDirect, e.peer.heap && (facts[wr.Opcode].atomic || n > 0 && !e.w.byPID):
+	case !e.w.lane.direct, e.QP.Type() == verbs.UD, facts[wr.Opcode].changesKey, n > longestDirect,
+		e.peer.heap && (facts[wr.Opcode].atomic || n > 0 && !e.w.byPID):
 		e.backlog = true
 		return byDaemon
 	case e.backlog:
@@ -92,7 +99,7 @@ func (e *end) post(wrs ...verbs.SendWR) {
 func (e *end) transfer(wr verbs.SendWR) {
 	e.w.Helper()
 	if takesReceive(wr.Opcode) {
-		e.peer.receive(verbs.SGE{Addr: wr.Remote.Addr, Length: uint32(length(wr)), LKey: e.peer.MR.LKey()})
+		e.peer.receive(verbs.SGE{Addr: wr.Remote.Addr, Length: uint32(length(wr) + e.headroom()), LKey: e.peer.MR.LKey()})
 	}
 	e.post(wr)
 	e.w.settle()
@@ -101,8 +108,50 @@ func (e *end) transfer(wr verbs.SendWR) {
 func (e *end) receive(list ...verbs.SGE) {
 	e.w.Helper()
 	wr := verbs.RecvWR{WRID: e.w.newID(), SGList: list}
-	e.w.ok(errOf(e.QP.PostRecv(wr)))
-	e.receives = append(e.receives, wr)
+	e.w.ok(e.postRecv(wr))
+	e.supplier.receives = append(e.supplier.receives, wr)
+}
+
+func (e *end) postRecv(wr verbs.RecvWR) error {
+	if e.SRQ != nil {
+		return errOf(e.SRQ.PostRecv(wr))
+	}
+	return errOf(e.QP.PostRecv(wr))
+}
+
+// headroom is what a receive needs beyond the payload.
+func (e *end) headroom() int {
+	if e.QP.Type() == verbs.UD {
+		return 40
+	}
+	return 0
+}
+
+// postHeld posts requests that must succeed, and that only the daemon may run.
+func (e *end) postHeld(wrs ...verbs.SendWR) {
+	e.w.Helper()
+	e.expectHeld(wrs...)
+	e.submit(wrs...)
+	e.w.settle()
+}
+
+// postDropped posts an unreliable request that succeeds, and goes nowhere for the reason given.
+func (e *end) postDropped(wr verbs.SendWR, says ...string) {
+	w := e.w
+	w.Helper()
+	drops := w.counters().Drops
+	w.ledger[byDaemon]++
+	e.expectSent(wr)
+	e.submit(wr)
+	w.settle()
+	w.says(e.lastDrop(), says...)
+	w.equal("the number of drops", w.counters().Drops, drops+1)
+}
+
+func (e *end) lastDrop() string {
+	why, err := e.QP.LastDrop()
+	e.w.ok(err)
+	return why
 }
 
 // expect predicts the success of requests that are about to be posted.
@@ -148,23 +197,28 @@ func (e *end) failReceives(status verbs.Status) {
 func (e *end) model(wr verbs.SendWR) {
 	op, peer, n := facts[wr.Opcode], e.peer, length(wr)
 	target := []verbs.SGE{{Addr: wr.Remote.Addr, Length: uint32(n)}}
+	var header []byte
 	if op.received != 0 {
-		wc := verbs.WC{WRID: peer.receives[0].WRID, Opcode: op.received, ByteLen: n, QPN: peer.QP.Num()}
+		queue := &peer.supplier.receives
+		wc := verbs.WC{WRID: (*queue)[0].WRID, Opcode: op.received, ByteLen: n, QPN: peer.QP.Num()}
 		if op.imm {
 			wc.Flags, wc.Imm = verbs.WCWithImm, wr.Imm
+		} else if op.changesKey {
+			wc.Flags, wc.InvalidatedRKey = verbs.WCWithInv, wr.InvalidateRKey
 		}
 		if op.scatters {
-			target = peer.receives[0].SGList
+			target = (*queue)[0].SGList
 		}
-		peer.receives, peer.recvsDue = peer.receives[1:], append(peer.recvsDue, wc)
+		if e.QP.Type() == verbs.UD {
+			header = e.modelDatagram(wr, &wc, peer.gather(target)[:40])
+		}
+		*queue, peer.recvsDue = (*queue)[1:], append(peer.recvsDue, wc)
 	}
 
-	wc := verbs.WC{WRID: wr.WRID, Opcode: op.sent, QPN: e.QP.Num()}
 	if op.fetches {
-		wc.ByteLen = n
 		e.scatter(wr.SGList, peer.gather(target))
-	} else {
-		peer.scatter(target, append(e.gather(wr.SGList), wr.Inline...))
+	} else if !op.local {
+		peer.scatter(target, slices.Concat(header, e.gather(wr.SGList), wr.Inline))
 	}
 	if op.atomic {
 		word := binary.NativeEndian.Uint64(peer.gather(target))
@@ -175,9 +229,36 @@ func (e *end) model(wr verbs.SendWR) {
 		}
 		peer.scatter(target, binary.NativeEndian.AppendUint64(nil, word))
 	}
+	e.expectSent(wr)
+}
+
+func (e *end) expectSent(wr verbs.SendWR) {
+	wc := verbs.WC{WRID: wr.WRID, Opcode: facts[wr.Opcode].sent, QPN: e.QP.Num()}
+	if facts[wr.Opcode].fetches {
+		wc.ByteLen = length(wr)
+	}
 	if wr.Flags&verbs.SendSignaled != 0 {
 		e.sendsDue = append(e.sendsDue, wc)
 	}
+}
+
+// modelDatagram adds the sender to wc, and returns the first 40 bytes of the buffer, which held old.
+func (e *end) modelDatagram(wr verbs.SendWR, wc *verbs.WC, old []byte) []byte {
+	av := e.path.av
+	wc.ByteLen, wc.SrcQPN, wc.SLID, wc.SL = wc.ByteLen+40, e.QP.Num(), e.QP.Endpoint().LID, av.SL
+	if !av.IsGlobal {
+		return old
+	}
+	wc.Flags |= verbs.WCGRH
+	const bth, deth, icrc, nextHeader = 12, 8, 4, 0x1b
+	size := bth + deth + (length(wr)+3)&^3 + icrc
+	if facts[wr.Opcode].imm {
+		size += 4
+	}
+	source, err := e.Device.QueryGID(av.Port, av.GRH.SGIDIndex)
+	e.w.ok(err)
+	grh := binary.BigEndian.AppendUint32(nil, 6<<28|uint32(av.GRH.TrafficClass)<<20|av.GRH.FlowLabel)
+	return slices.Concat(binary.BigEndian.AppendUint16(grh, uint16(size)), []byte{nextHeader, av.GRH.HopLimit}, source[:], av.GRH.DGID[:])
 }
 
 func (e *end) imageOf(sge verbs.SGE) []byte {

@@ -159,14 +159,14 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	w := &world{T: t, ctx: ctx}
-	traffic := testCase{setup: setup{unconnected: true}, run: func(w *world, a, b *end) {
+	traffic := testCase{name: "traffic", setup: setup{unconnected: true}, run: func(w *world, a, b *end) {
 		b.notify()
 		everyOperation(a, b)
 	}}
-	t.Run("warm-up", traffic.runEverywhere) // the runtime keeps its poller's descriptors
+	t.Run("warm-up", func(t *testing.T) { runEverywhere(t, traffic) }) // the runtime keeps its poller's descriptors
 	before := w.resources()
 
-	t.Run("objects closed one by one", traffic.runEverywhere)
+	t.Run("objects closed one by one", func(t *testing.T) { runEverywhere(t, traffic) })
 	for _, hostFirst := range []bool{false, true} {
 		host, err := hca.Start(nil)
 		w.ok(err)

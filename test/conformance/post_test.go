@@ -113,7 +113,7 @@ var postCases = []testCase{
 		w.connect()
 		a.post(a.small(send))
 		w.settle()
-		w.equal("the number of RNR NAKs", w.fabric.Counters().RNRNAKs, uint64(0))
+		w.equal("the number of RNR NAKs", w.counters().RNRNAKs, uint64(0))
 	}},
 	{"a queue pair in RTR serves requests", setup{unconnected: true}, func(w *world, a, b *end) {
 		a.walk(verbs.StateRTS, a.attributes())
@@ -131,10 +131,10 @@ var postCases = []testCase{
 var retryCases = []testCase{
 	{"a late receive gets the message once", setup{}, func(w *world, a, b *end) {
 		for i, op := range []verbs.Opcode{send, sendImm, writeImm} {
-			naks := w.fabric.Counters().RNRNAKs
+			naks := w.counters().RNRNAKs
 			first, behind := a.request(op, i, 5000, 0), a.request(fetchAdd, 32*kib, 8, 32*kib)
 			a.submit(first, behind)
-			w.eventually("more RNR NAKs than any finite limit allows", func() bool { return w.fabric.Counters().RNRNAKs > naks+8 })
+			w.eventually("more RNR NAKs than any finite limit allows", func() bool { return w.counters().RNRNAKs > naks+8 })
 			a.checkIdle()
 			b.receive(b.MR.SGE(8*kib, 5000))
 			a.expectHeld(first, behind)
@@ -148,7 +148,7 @@ var retryCases = []testCase{
 		a.submit(inline, listed)
 		clear(inline.Inline)
 		clear(listed.SGList)
-		w.eventually("an RNR NAK", func() bool { return w.fabric.Counters().RNRNAKs > 0 })
+		w.eventually("an RNR NAK", func() bool { return w.counters().RNRNAKs > 0 })
 		b.receive(b.MR.SGE(0, 8))
 		inline.Inline, listed.SGList = []byte("inline"), a.small(write).SGList
 		a.expectHeld(inline, listed)
@@ -156,13 +156,13 @@ var retryCases = []testCase{
 	{"RNRRetry counts resends", setup{tune: func(c *verbs.ConnectConfig) { c.RNRRetry, c.MinRNRTimer = 3, 1 }}, func(w *world, a, b *end) {
 		a.postFailing(verbs.StatusRNRRetryExcErr, a.small(send))
 		w.settle()
-		w.equal("the number of RNR NAKs", w.fabric.Counters().RNRNAKs, uint64(4))
+		w.equal("the number of RNR NAKs", w.counters().RNRNAKs, uint64(4))
 	}},
 	{"RetryCount 7 means seven resends", setup{unconnected: true}, func(w *world, a, b *end) {
 		a.connect(b.QP.Endpoint(), func(c *verbs.ConnectConfig) { c.Timeout, c.RetryCount = 4, 7 })
 		a.postFailing(verbs.StatusRetryExcErr, a.small(write))
 		w.settle()
-		w.equal("the number of time-outs", w.fabric.Counters().Timeouts, uint64(8))
+		w.equal("the number of time-outs", w.counters().Timeouts, uint64(8))
 		w.is(a.QP.Explain(), verbs.StatusRetryExcErr, "sent 8 times")
 	}},
 	{"a request outlasts a peer that connects late", setup{unconnected: true}, func(w *world, a, b *end) {
@@ -170,7 +170,7 @@ var retryCases = []testCase{
 		a.connect(b.QP.Endpoint(), nil)
 		wr := a.small(fetchAdd)
 		a.submit(wr)
-		w.eventually("a time-out", func() bool { return w.fabric.Counters().Timeouts > 0 })
+		w.eventually("a time-out", func() bool { return w.counters().Timeouts > 0 })
 		b.connect(a.QP.Endpoint(), nil)
 		a.expectHeld(wr)
 		w.settle()

@@ -20,12 +20,14 @@ const (
 	runningAttrs = verbs.AttrCurState | verbs.AttrAccessFlags | verbs.AttrMinRNRTimer | pathAttrs
 )
 
-// transitions are those of Linux for RC, but for the moves to RESET and ERR.
-var transitions = map[transition]struct{ required, optional verbs.AttrMask }{
+type masks struct{ required, optional verbs.AttrMask }
+
+// The transitions are those of Linux, but for the moves to RESET and ERR.
+var rcTransitions = map[transition]masks{
 	{verbs.StateReset, verbs.StateInit}: {initAttrs, 0},
 	{verbs.StateInit, verbs.StateInit}:  {0, initAttrs},
 	{verbs.StateInit, verbs.StateRTR}: {
-		verbs.AttrAV | verbs.AttrPathMTU | verbs.AttrDestQPN | verbs.AttrRQPSN | answerAttrs,
+		pathRequired | answerAttrs,
 		verbs.AttrAltPath | verbs.AttrAccessFlags | verbs.AttrPKeyIndex,
 	},
 	{verbs.StateRTR, verbs.StateRTS}: {verbs.AttrSQPSN | senderAttrs, runningAttrs},
@@ -34,6 +36,35 @@ var transitions = map[transition]struct{ required, optional verbs.AttrMask }{
 	{verbs.StateSQD, verbs.StateRTS}: {0, runningAttrs},
 	{verbs.StateSQD, verbs.StateSQD}: {0, initAttrs | verbs.AttrAV | senderAttrs | answerAttrs | pathAttrs},
 }
+
+const (
+	pathRequired = verbs.AttrAV | verbs.AttrPathMTU | verbs.AttrDestQPN | verbs.AttrRQPSN
+	runningUC    = verbs.AttrCurState | verbs.AttrAccessFlags | pathAttrs
+	initUD       = verbs.AttrPKeyIndex | verbs.AttrPort | verbs.AttrQKey
+	runningUD    = verbs.AttrCurState | verbs.AttrQKey
+)
+
+var transitions = map[verbs.QPType]map[transition]masks{verbs.RC: rcTransitions, verbs.UC: {
+	{verbs.StateReset, verbs.StateInit}: {initAttrs, 0},
+	{verbs.StateInit, verbs.StateInit}:  {0, initAttrs},
+	{verbs.StateInit, verbs.StateRTR}:   {pathRequired, verbs.AttrAltPath | verbs.AttrAccessFlags | verbs.AttrPKeyIndex},
+	{verbs.StateRTR, verbs.StateRTS}:    {verbs.AttrSQPSN, runningUC},
+	{verbs.StateRTS, verbs.StateRTS}:    {0, runningUC},
+	{verbs.StateRTS, verbs.StateSQD}:    {0, verbs.AttrEnSQDAsyncNotify},
+	{verbs.StateSQD, verbs.StateRTS}:    {0, runningUC},
+	{verbs.StateSQD, verbs.StateSQD}:    {0, verbs.AttrAV | verbs.AttrAccessFlags | verbs.AttrPKeyIndex | pathAttrs},
+	{verbs.StateSQE, verbs.StateRTS}:    {0, verbs.AttrCurState | verbs.AttrAccessFlags},
+}, verbs.UD: {
+	{verbs.StateReset, verbs.StateInit}: {initUD, 0},
+	{verbs.StateInit, verbs.StateInit}:  {0, initUD},
+	{verbs.StateInit, verbs.StateRTR}:   {0, verbs.AttrPKeyIndex | verbs.AttrQKey},
+	{verbs.StateRTR, verbs.StateRTS}:    {verbs.AttrSQPSN, runningUD},
+	{verbs.StateRTS, verbs.StateRTS}:    {0, runningUD},
+	{verbs.StateRTS, verbs.StateSQD}:    {0, verbs.AttrEnSQDAsyncNotify},
+	{verbs.StateSQD, verbs.StateRTS}:    {0, runningUD},
+	{verbs.StateSQD, verbs.StateSQD}:    {0, verbs.AttrPKeyIndex | verbs.AttrQKey},
+	{verbs.StateSQE, verbs.StateRTS}:    {0, runningUD},
+}}
 
 // attributes returns a valid value for everything, for a connection to the peer.
 func (e *end) attributes() verbs.QPAttr {
@@ -52,7 +83,7 @@ func (e *end) walk(to verbs.QPState, attr verbs.QPAttr) {
 		if attr.State = from + 1; attr.State == verbs.StateSQE {
 			attr.State = verbs.StateErr
 		}
-		e.w.ok(e.QP.Modify(attr, verbs.AttrState|transitions[transition{from, attr.State}].required))
+		e.w.ok(e.QP.Modify(attr, verbs.AttrState|transitions[e.QP.Type()][transition{from, attr.State}].required))
 	}
 }
 
@@ -65,21 +96,30 @@ func (e *end) refuses(attr verbs.QPAttr, mask verbs.AttrMask, errno syscall.Errn
 }
 
 func TestEveryTransition(t *testing.T) {
-	for _, from := range []verbs.QPState{verbs.StateReset, verbs.StateInit, verbs.StateRTR, verbs.StateRTS, verbs.StateSQD, verbs.StateErr} {
-		for to := verbs.StateReset; to <= verbs.StateErr+1; to++ {
-			t.Run(fmt.Sprint(from, " to ", to), func(t *testing.T) { testTransition(t, from, to) })
+	sites := &sites{t: t, lane: lanes[1]}
+	for kind := range transitions {
+		for from := verbs.StateReset; from <= verbs.StateErr; from++ {
+			for to := verbs.StateReset; to <= verbs.StateErr+1 && (from != verbs.StateSQE || kind != verbs.RC); to++ {
+				t.Run(fmt.Sprint(kind, " from ", from, " to ", to), func(t *testing.T) {
+					w := sites.world(t, memories[0], setup{kind: kind, size: page, unconnected: from != verbs.StateSQE})
+					testTransition(w, w.a, from, to)
+				})
+			}
 		}
 	}
 }
 
-func testTransition(t *testing.T, from, to verbs.QPState) {
-	w, a, _ := anyWorld(t, setup{unconnected: true})
+func testTransition(w *world, a *end, from, to verbs.QPState) {
+	if from == verbs.StateSQE {
+		a.postFailing(verbs.StatusLocQPOpErr, a.small(read))
+		a.drain()
+	}
 	a.walk(from, a.attributes())
 	// These differ from the values in force, so that a call that half succeeds shows.
 	attr := a.attributes()
 	attr.State, attr.CurState, attr.AccessFlags, attr.MinRNRTimer, attr.Timeout = to, from, verbs.AccessRemoteRead, 3, 9
 
-	rule, legal := transitions[transition{from, to}]
+	rule, legal := transitions[a.QP.Type()][transition{from, to}]
 	if !legal && to != verbs.StateReset && (to != verbs.StateErr || from == verbs.StateReset) {
 		a.refuses(attr, 0, syscall.EINVAL, fmt.Sprintf("%v->%v", from, to), "no such transition")
 		return
@@ -95,7 +135,7 @@ func testTransition(t *testing.T, from, to verbs.QPState) {
 		}
 	}
 	if rule.required != 0 {
-		a.refuses(attr, verbs.AttrQKey, syscall.EINVAL, "lacks "+rule.required.String(), "must not have AttrQKey")
+		a.refuses(attr, verbs.AttrCap, syscall.EINVAL, "lacks "+rule.required.String(), "must not have AttrCap")
 	}
 	w.ok(a.QP.Modify(attr, verbs.AttrState|rule.required|rule.optional&^pathAttrs))
 	w.equal("the state", a.query().State, to)
@@ -129,7 +169,7 @@ func TestBadAttributeValues(t *testing.T) {
 		a.walk(bad.to-1, attr)
 		attr.State = bad.to
 		bad.spoil(&attr)
-		a.refuses(attr, transitions[transition{bad.to - 1, bad.to}].required, syscall.EINVAL, bad.says)
+		a.refuses(attr, rcTransitions[transition{bad.to - 1, bad.to}].required, syscall.EINVAL, bad.says)
 	}
 	a.walk(verbs.StateRTS, a.attributes())
 	a.refuses(verbs.QPAttr{State: verbs.StateRTS, CurState: verbs.StateSQD}, verbs.AttrCurState, syscall.EINVAL, "CurState is SQD")
@@ -152,4 +192,6 @@ func TestConnectRefusals(t *testing.T) {
 	w.is(a.QP.Connect(b.QP.Endpoint(), nil), syscall.EINVAL, "in RTS", "RESET")
 	a.moveTo(verbs.StateReset)
 	w.is(a.QP.Connect(verbs.Endpoint{}, nil), syscall.EINVAL, "incomplete")
+	w.is(a.QP.Activate(qkey), syscall.EINVAL, "call Connect")
+	w.is(a.newQP(verbs.QPInitAttr{Type: verbs.UD}).Connect(b.QP.Endpoint(), nil), syscall.EINVAL, "call Activate")
 }

@@ -12,13 +12,12 @@ import (
 // lane is a way for requests to travel.
 type lane struct {
 	name   string
-	host   hca.Config
 	direct bool // posters execute their own requests where they can
 }
 
 var lanes = []lane{
 	{name: "direct", direct: true},
-	{name: "daemon", host: hca.Config{NoDirect: true}},
+	{name: "daemon"},
 }
 
 // memory says which ends register the Go heap, in place of using AllocMR.
@@ -27,6 +26,7 @@ type memory struct {
 	heapA, heapB bool
 }
 
+// The mixed ones come last, and -short leaves them out.
 var memories = []memory{
 	{"alloc", false, false},
 	{"heap", true, true},
@@ -36,11 +36,20 @@ var memories = []memory{
 
 // setup is how a case's two ends differ from verbstest's defaults.
 type setup struct {
+	kind        verbs.QPType // RC by default
 	size, cqe   int
 	cap         verbs.QPCap
 	tune        func(*verbs.ConnectConfig)
 	unconnected bool
+	// srq is the depth of a shared receive queue for b, if it is to have one.
+	srq int
+	// host gives the case a fabric of its own, where b opens deviceB.
+	host    *hca.Config
+	deviceB string
 }
+
+// private is the host of a case that closes a device, or changes a port.
+var private = &hca.Config{}
 
 type testCase struct {
 	name  string
@@ -59,35 +68,50 @@ var suite = []struct {
 	{"lifecycle", lifecycleCases},
 	{"completion", completionCases},
 	{"region", regionCases},
+	{"unreliable", unreliableCases()},
+	{"datagram", datagramCases},
+	{"shared receives", srqCases},
+	{"window", windowCases()},
+	{"reregistration", reregistrationCases},
+	{"resize", resizeCases},
+	{"event", eventCases},
+	{"port", portCases},
 	{"random", randomCases()},
 	{"concurrent", concurrentCases},
-	{"allocation", allocationCases},
 }
 
 func TestConformance(t *testing.T) {
 	for _, group := range suite {
 		t.Run(group.topic, func(t *testing.T) {
-			for _, c := range group.cases {
-				t.Run(c.name, c.runEverywhere)
-			}
+			t.Parallel()
+			runEverywhere(t, group.cases...)
 		})
 	}
 }
 
-func (c testCase) runEverywhere(t *testing.T) {
-	for _, l := range lanes {
-		for _, m := range memories {
-			t.Run(l.name+"/"+m.name, func(t *testing.T) {
-				w := newWorld(t, l, m, c.setup)
-				c.run(w, w.a, w.b)
-				w.settle()
-			})
-		}
+// TestAllocation is apart from the suite, since it counts what the whole process allocates.
+func TestAllocation(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector allocates")
 	}
+	runEverywhere(t, allocationCases...)
 }
 
-// anyWorld is for tests of calls that move no data, where lanes make no difference.
-func anyWorld(t *testing.T, s setup) (w *world, a, b *end) {
-	w = newWorld(t, lanes[0], memories[0], s)
-	return w, w.a, w.b
+func runEverywhere(t *testing.T, cases ...testCase) {
+	kinds := memories
+	if testing.Short() {
+		kinds = memories[:2]
+	}
+	for _, l := range lanes {
+		sites := &sites{t: t, lane: l}
+		for _, c := range cases {
+			for _, m := range kinds {
+				t.Run(c.name+"/"+l.name+"/"+m.name, func(t *testing.T) {
+					w := sites.world(t, m, c.setup)
+					c.run(w, w.a, w.b)
+					w.settle()
+				})
+			}
+		}
+	}
 }

@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"testing"
@@ -156,7 +157,7 @@ var transferCases = []testCase{
 func copies(sizes ...int) func(w *world, a, b *end) {
 	return func(w *world, a, b *end) {
 		for _, n := range sizes {
-			for i, op := range copyOps {
+			for i, op := range map[verbs.QPType]ops{verbs.RC: copyOps, verbs.UC: ucOps, verbs.UD: udOps}[a.QP.Type()] {
 				a.scramble(64+i, n)
 				a.transfer(a.request(op, 64+i, n, 128+3*i))
 			}
@@ -168,29 +169,29 @@ func TestLongestMessage(t *testing.T) {
 	if testing.Short() || raceDetector {
 		t.Skip("it moves 2 GiB")
 	}
-	// The source is one small region named many times, which halves the memory needed.
+	// Both lists name a little memory many times: faulting in 2 GiB takes seconds.
 	const pieces, piece = 16, 128 * mib
-	w, a, b := anyWorld(t, setup{cap: verbs.QPCap{MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: pieces, MaxRecvSGE: 1}})
-	source, err := a.PD.AllocMR(piece, 0)
+	w, a, b := anyWorld(t, setup{cap: verbs.QPCap{MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: pieces, MaxRecvSGE: pieces + 1}})
+	source, err := a.PD.AllocMR(piece+pieces, 0)
 	w.keep(source, err)
-	target, err := b.PD.AllocMR(pieces*piece+1, allRights)
+	target, err := b.PD.AllocMR(piece+pieces, allRights)
 	w.keep(target, err)
 	for off := 0; off < piece; off += 4 * mib {
-		copy(source.Bytes()[off:], noise()[off/kib:][:4*mib])
+		copy(source.Bytes()[off:], noise()[off/kib:][:4*mib+pieces])
 	}
 	wr := verbs.SendWR{Opcode: send, Flags: verbs.SendSignaled}
-	for range pieces {
-		wr.SGList = append(wr.SGList, source.SGE(0, piece))
+	var into []verbs.SGE
+	var want []byte // each piece lands one byte on, and so leaves the first byte of the one before
+	for i := range pieces {
+		wr.SGList, into = append(wr.SGList, source.SGE(pieces-i, piece)), append(into, target.SGE(i, piece))
+		want = append(want, source.Bytes()[pieces-i])
 	}
 
-	b.receive(target.SGE(0, pieces*piece+1))
+	b.receive(append(into, target.SGE(piece+pieces-1, 1))...)
 	a.submit(wr)
 	w.equal("the send's status", a.Wait().Status, verbs.StatusSuccess)
 	w.equal("the length received", b.Wait().ByteLen, 1<<31)
-	for i := range pieces {
-		if string(target.Bytes()[i*piece:][:piece]) != string(source.Bytes()) {
-			t.Fatalf("piece %d differs", i)
-		}
-	}
-	w.equal("the byte after the message", target.Bytes()[1<<31], byte(0))
+	w.equal("the first byte of each piece", target.Bytes()[:pieces], want)
+	w.equal("whether the last piece is whole", bytes.Equal(target.Bytes()[pieces-1:][:piece], source.Bytes()[1:][:piece]), true)
+	w.equal("the byte after the message", target.Bytes()[piece+pieces-1], byte(0))
 }

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
 
@@ -23,26 +23,24 @@ const patience = 30 * time.Second
 // world is a fabric with two ends, for one run of one case.
 type world struct {
 	*testing.T
-	ctx    context.Context // ends when patience does
-	fabric *verbstest.Fabric
+	ctx context.Context // ends when patience does
+	*site
+	before verbstest.Counters // the work of earlier cases at the site
 	lane   lane
 	setup  setup
 	a, b   *end
-	byPID  bool // posters can reach a peer's heap; under qemu-user they cannot
+	others []*end // further ends that settle checks
 	noise  *rand.Rand
 	lastID uint64
 	ledger [routes]uint64 // requests, by where they must have run
 }
 
-func newWorld(t *testing.T, l lane, m memory, s setup) *world {
+func newWorld(t *testing.T, at *site, l lane, m memory, s setup) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	w := &world{T: t, ctx: ctx, fabric: verbstest.New(t, &l.host), lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
-	w.a, w.b = w.newEnd(m.heapA), w.newEnd(m.heapB)
+	w := &world{T: t, ctx: ctx, site: at, before: at.fabric.Counters(), lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
+	w.a, w.b = w.newEnd(at.devices[0], m.heapA, 0), w.newEnd(at.devices[1], m.heapB, s.srq)
 	w.a.peer, w.b.peer = w.b, w.a
-	report, err := ctl.Inspect(ctx, w.fabric.Config().Socket)
-	w.ok(err)
-	w.byPID = report.Clients[0].ByPID
 	if !s.unconnected {
 		w.connect()
 	}
@@ -55,13 +53,24 @@ func (w *world) connect() {
 	w.b.connect(w.a.QP.Endpoint(), w.setup.tune)
 }
 
+// counters returns what has been counted since the case began.
+func (w *world) counters() verbstest.Counters {
+	now, then := w.fabric.Counters(), w.before
+	return verbstest.Counters{
+		DirectRequests: now.DirectRequests - then.DirectRequests, DaemonRequests: now.DaemonRequests - then.DaemonRequests,
+		RNRNAKs: now.RNRNAKs - then.RNRNAKs, Timeouts: now.Timeouts - then.Timeouts, Drops: now.Drops - then.Drops,
+	}
+}
+
 // settle waits for all that the model predicts, and checks that nothing else happened.
 func (w *world) settle() {
 	w.Helper()
-	w.a.drain()
-	w.b.drain()
+	ends := append([]*end{w.a, w.b}, w.others...)
+	for _, e := range ends {
+		e.drain()
+	}
 	w.checkLanes()
-	for _, e := range []*end{w.a, w.b} {
+	for _, e := range ends {
 		e.checkIdle()
 		e.checkMemory()
 		e.backlog = false
@@ -73,8 +82,8 @@ func (w *world) checkLanes() {
 	w.Helper()
 	least := w.ledger[byPoster] + w.ledger[byDaemon] + w.ledger[byEither]
 	var got verbstest.Counters
-	for got = w.fabric.Counters(); got.DirectRequests+got.DaemonRequests < least && w.ctx.Err() == nil; {
-		got = w.fabric.Counters()
+	for got = w.counters(); got.DirectRequests+got.DaemonRequests < least && w.ctx.Err() == nil; {
+		got = w.counters()
 	}
 	total := got.DirectRequests + got.DaemonRequests
 	if total < least || total > least+w.ledger[perhaps] || !w.lane.direct && got.DirectRequests > 0 ||
@@ -114,11 +123,23 @@ func (w *world) is(err, kind error, words ...string) {
 	if !errors.Is(err, kind) {
 		w.Fatalf("got error %v, want one that matches %q", err, kind)
 	}
+	w.says(err.Error(), words...)
+}
+
+func (w *world) says(text string, words ...string) {
+	w.Helper()
 	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			w.Fatalf("%q does not say %q", err, word)
+		if !strings.Contains(text, word) {
+			w.Fatalf("%q does not say %q", text, word)
 		}
 	}
+}
+
+func (w *world) port(d *verbs.Device, num int) verbs.PortAttr {
+	w.Helper()
+	attr, err := d.QueryPort(num)
+	w.ok(err)
+	return attr
 }
 
 // keep has an object closed when the case ends.

@@ -1,0 +1,77 @@
+//go:build linux
+
+package conformance
+
+import (
+	"context"
+	"testing"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/verbs"
+	"github.com/softhca/softhca/verbstest"
+)
+
+// worldsPerSite keeps the daemon's journal short, which each look at the counters copies.
+const worldsPerSite = 48
+
+// site is a fabric with a device open for each end. Cases take turns at one, because
+// opening a device maps gigabytes, and qemu-user does work for every page of those.
+type site struct {
+	fabric  *verbstest.Fabric
+	devices [2]*verbs.Device
+	byPID   bool // posters can reach a peer's heap; under qemu-user they cannot
+	worlds  int
+	failed  bool
+}
+
+// owner keeps a site from logging its state for a failure at another site.
+type owner struct {
+	*testing.T
+	site *site
+}
+
+func (o owner) Failed() bool { return o.site.failed }
+
+func newSite(t *testing.T, l lane, s setup) *site {
+	var host hca.Config
+	if s.host != nil {
+		host = *s.host
+	}
+	host.NoDirect = !l.direct
+	at := new(site)
+	at.fabric = verbstest.New(owner{t, at}, &host)
+	at.devices = [2]*verbs.Device{at.fabric.Open(""), at.fabric.Open(s.deviceB)}
+	report, err := ctl.Inspect(context.Background(), at.fabric.Config().Socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	at.byPID = report.Clients[0].ByPID
+	return at
+}
+
+// sites hands out the sites of one lane to subtests of t that run one at a time.
+type sites struct {
+	t      *testing.T
+	lane   lane
+	shared *site
+}
+
+func (s *sites) world(t *testing.T, m memory, with setup) *world {
+	at := s.shared
+	if with.host != nil {
+		at = newSite(t, s.lane, with)
+	} else if at == nil || at.failed || at.worlds == worldsPerSite {
+		at = newSite(s.t, s.lane, with)
+		s.shared = at
+	}
+	at.worlds++
+	t.Cleanup(func() { at.failed = t.Failed() })
+	return newWorld(t, at, s.lane, m, with)
+}
+
+// anyWorld is for tests of calls that move no data, where lanes make no difference.
+func anyWorld(t *testing.T, s setup) (w *world, a, b *end) {
+	w = (&sites{t: t, lane: lanes[0]}).world(t, memories[0], s)
+	return w, w.a, w.b
+}
