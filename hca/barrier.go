@@ -42,7 +42,7 @@ func (p poster) left() bool {
 
 // barrier is an operation that waits for posters. The loop goes on meanwhile.
 type barrier struct {
-	owner      *client // the operation lapses if this is freed; may be nil
+	owner      *client // whose objects the operation needs; may be nil
 	purpose    string
 	posters    []poster
 	then       func()
@@ -67,12 +67,23 @@ func (a *adapter) passBarriers() {
 			i++
 			continue
 		}
-		a.barriers = slices.Delete(a.barriers, i, i+1)
-		if b.owner == nil || !b.owner.freed {
-			b.then()
-			a.settle()
-		}
+		a.pass(i)
 	}
+}
+
+// passBarriersOf ends the waiting operations of a client that has no lanes any more.
+func (a *adapter) passBarriersOf(owner *client) {
+	owned := func(b *barrier) bool { return b.owner == owner }
+	for i := slices.IndexFunc(a.barriers, owned); i >= 0; i = slices.IndexFunc(a.barriers, owned) {
+		a.pass(i)
+	}
+}
+
+func (a *adapter) pass(i int) {
+	b := a.barriers[i]
+	a.barriers = slices.Delete(a.barriers, i, i+1)
+	b.then()
+	a.settle()
 }
 
 func (a *adapter) complain(b *barrier) {

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -74,13 +75,16 @@ func (s *session) open(c *call, request ctl.Open) error {
 		cqs: map[uint32]*completionQueue{}, qps: map[ib.QPN]*queuePair{}, borrowed: map[*completionQueue]int{},
 		windows: map[ib.RKey]*protectionDomain{}, ahs: map[uint32]*addressHandle{}, srqs: map[uint32]*sharedQueue{},
 	}
-	waitersEnd, err := cl.acquire()
+	waitersEnd, theirs, own, err := signalPipe()
+	defer sys.CloseAll(waitersEnd, theirs)
+	if cl.waiters = own; err == nil {
+		err = cl.acquire()
+	}
 	if err != nil {
 		a.poller.Forget(cl.bell)
-		sys.CloseAll(cl.file, cl.bell, cl.waiters, waitersEnd)
+		sys.CloseAll(cl.file, cl.bell, cl.waiters)
 		return errs.New(err, "the daemon is out of resources: %v", err)
 	}
-	defer waitersEnd.Close()
 	var process *memreg.Process
 	// A pid may come to name a program with more privileges than the client had.
 	if !a.config.System && s.peer.UID == os.Geteuid() {
@@ -93,25 +97,38 @@ func (s *session) open(c *call, request ctl.Open) error {
 	})
 	s.client, a.clients = cl, append(a.clients, cl)
 	s.user.log.Debug("device opened", "device", d.name, "pid", cl.pid, "direct", cl.direct)
-	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, cl.waiters}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
 }
 
-// acquire makes the client's descriptors and arena, and returns its end of the waiters' pipe.
-func (cl *client) acquire() (waitersEnd sys.FD, err error) {
-	if waitersEnd, cl.waiters, err = sys.NewPipe(); err != nil {
-		return waitersEnd, err
+// signalPipe returns both ends of a pipe for a client, and a writing end for the daemon.
+// Copies of one descriptor share O_NONBLOCK, so a client could make the loop block on
+// one that it had been passed. The daemon's end is therefore opened apart.
+func signalPipe() (r, w, own sys.FD, err error) {
+	if r, w, err = sys.NewPipe(); err != nil {
+		return sys.NoFD, sys.NoFD, sys.NoFD, err
 	}
+	path := fmt.Sprint("/proc/self/fd/", int(w))
+	fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		sys.CloseAll(r, w)
+		return sys.NoFD, sys.NoFD, sys.NoFD, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return r, w, sys.FD(fd), nil
+}
+
+// acquire makes the client's bell and arena.
+func (cl *client) acquire() (err error) {
 	if cl.bell, err = sys.NewBell(); err != nil {
-		return waitersEnd, err
+		return err
 	}
 	if err := cl.adapter.poller.WatchBell(cl.bell); err != nil {
-		return waitersEnd, err
+		return err
 	}
 	if cl.file, err = sys.NewMemoryFile("softhca", ring.ArenaSize); err != nil {
-		return waitersEnd, err
+		return err
 	}
 	cl.arena, err = mapArena(cl.file)
-	return waitersEnd, err
+	return err
 }
 
 func (cl *client) close(c *call, _ nothing) error {
@@ -144,6 +161,7 @@ func (cl *client) retire(then func()) {
 		a.unplug(q)
 	}
 	a.quiesce(cl, "closing a device", qps, func() {
+		a.passBarriersOf(cl) // or calls that this one has overtaken would get no answer
 		for _, q := range qps {
 			q.forget()
 		}

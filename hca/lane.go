@@ -66,7 +66,8 @@ func (a *adapter) revoke(l *lane) bool {
 	if l == nil || l.owner != lent {
 		return l.withDaemon()
 	}
-	l.close()
+	l.owner = revoked
+	l.from.CloseGate()
 	posters := l.appendPoster(nil)
 	if len(posters) == 0 {
 		l.reclaim()
@@ -78,13 +79,6 @@ func (a *adapter) revoke(l *lane) bool {
 		a.schedule(l.to)
 	})
 	return false
-}
-
-func (l *lane) close() {
-	if l.owner == lent {
-		l.owner = revoked
-		l.from.CloseGate()
-	}
 }
 
 // reclaim takes over from a poster who has left a revoked lane.
@@ -134,8 +128,8 @@ func (a *adapter) quiesce(owner *client, purpose string, qps []*queuePair, then 
 	for _, q := range qps {
 		q.holds++
 		for _, l := range q.lanes() {
-			if l != nil {
-				l.close()
+			// Each lane returns to the daemon by itself, so a stopped poster holds up no other.
+			if !a.revoke(l) {
 				posters = l.appendPoster(posters)
 			}
 		}
