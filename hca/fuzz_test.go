@@ -1,0 +1,75 @@
+//go:build linux
+
+package hca_test
+
+import (
+	"maps"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
+)
+
+const (
+	seeds    = 40
+	seedSize = 3000
+)
+
+func noise(seed uint64, size int) []byte {
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(b) // it never fails
+	return b
+}
+
+// fuzz runs scripts of the given steps, each as a client that dies at the end. The
+// host must answer every call, let the client go, and serve the bystanders as before.
+func fuzz(f *testing.F, steps ...func(*script)) {
+	sockets, crowds := map[bool]string{}, map[bool]*bystanders{}
+	for _, direct := range []bool{true, false} {
+		sockets[direct] = startHost(f, &hca.Config{NoDirect: !direct, Ports: 2})
+		crowds[direct] = newBystanders(f, sockets[direct])
+		for seed := range uint64(seeds) {
+			f.Add(direct, noise(seed, seedSize))
+		}
+	}
+	f.Fuzz(func(t *testing.T, direct bool, input []byte) {
+		s := newScript(openHand(t, sockets[direct]), input)
+		for len(s.input) > 0 {
+			pick(s, steps...)(s)
+		}
+		crowds[direct].wantUnharmed(t)
+		s.die()
+		awaitClients(t, sockets[direct], 2)
+	})
+}
+
+func FuzzControl(f *testing.F) { fuzz(f, (*script).request, (*script).request, (*script).work) }
+
+func FuzzArena(f *testing.F) {
+	fuzz(f, (*script).scribble, (*script).scribble, (*script).work, (*script).work, (*script).request,
+		func(s *script) { s.modify(pick(s, s.qps...)) })
+}
+
+// A fuzz target whose requests all failed their first check would pass too.
+func TestScriptsGetDeep(t *testing.T) {
+	socket := startHost(t, &hca.Config{Ports: 2})
+	succeeded := map[ctl.Op]int{}
+	for seed := range uint64(seeds) {
+		s := newScript(openHand(t, socket), noise(seed, seedSize))
+		for len(s.input) > 0 {
+			pick(s, (*script).request, (*script).request, (*script).work)(s)
+		}
+		maps.Copy(succeeded, s.succeeded)
+		s.die()
+	}
+	for op := ctl.OpHello; op <= ctl.OpDeallocMW; op++ {
+		if succeeded[op] == 0 && op != ctl.OpOpen && op != ctl.OpPassMemory && op != ctl.OpExplainCall {
+			t.Errorf("request %d never succeeded", op)
+		}
+	}
+	awaitClients(t, socket, 0)
+	if totals := inspect(t, socket).Totals; totals.Daemon == 0 {
+		t.Errorf("no work request succeeded: %+v", totals)
+	}
+}
