@@ -5,6 +5,7 @@ package process
 import (
 	"context"
 	"encoding/json"
+	"os/exec"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
@@ -121,6 +122,12 @@ func (c card) String() string {
 	return string(text)
 }
 
+func parseCard(t failer, text string) (c card) {
+	t.Helper()
+	check(t, json.Unmarshal([]byte(text), &c))
+	return c
+}
+
 // peer is the test's handle on a child in the role of that name.
 type peer struct {
 	*process
@@ -131,12 +138,21 @@ type peer struct {
 // startPeer connects e to a new child, whose region is of the given kind.
 func startPeer(t *testing.T, e *end, socket string, kind memory) *peer {
 	t.Helper()
+	return connectPeer(t, e, peerCommand(socket, kind), e.newQP(), nil)
+}
+
+func peerCommand(socket string, kind memory) *exec.Cmd {
 	cmd := withEnv(asRole("peer"), "HCAD_SOCKET="+socket)
 	cmd.Args = append(cmd.Args, string(kind))
-	p := &peer{process: start(t, cmd), qp: e.newQP()}
-	var theirs card
-	check(t, json.Unmarshal([]byte(p.expect("card ")), &theirs))
-	check(t, p.qp.Connect(theirs.Endpoint, nil))
+	return cmd
+}
+
+// connectPeer is startPeer with a command, a queue pair and attributes of the caller's.
+func connectPeer(t *testing.T, e *end, cmd *exec.Cmd, qp *verbs.QP, cfg *verbs.ConnectConfig) *peer {
+	t.Helper()
+	p := &peer{process: start(t, cmd), qp: qp}
+	theirs := parseCard(t, p.expect("card "))
+	check(t, p.qp.Connect(theirs.Endpoint, cfg))
 	p.region = theirs.Region
 	p.ask("connect", card{p.qp.Endpoint(), e.mr.Remote()})
 	return p

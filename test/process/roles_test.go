@@ -84,6 +84,8 @@ func (c *child) carryOut(order string, args [3]string) (answer any) {
 		return c.mr.Load64(number(0))
 	case "send":
 		c.send(number(0))
+	case "send-and-stop":
+		c.sendThen(number(0), func() { check(c.t, syscall.Kill(os.Getpid(), syscall.SIGSTOP)) })
 	case "send-with-alarm":
 		setAlarm(c.t, syscall.Signal(number(1)), int64(number(2)))
 		c.send(number(0))
@@ -91,6 +93,10 @@ func (c *child) carryOut(order string, args [3]string) (answer any) {
 		return c.flood()
 	case "send-and-spawn":
 		c.sendAndSpawn(number(0))
+	case "unmap":
+		check(c.t, unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(c.mr.Bytes())), regionSize))
+	case "write":
+		c.do(c.qp, verbs.SendWR{Opcode: verbs.OpRDMAWrite, SGList: []verbs.SGE{c.mr.SGE(0, number(0))}, Remote: c.remote.At(0)})
 	case "exec":
 		check(c.t, os.Setenv(roleVariable, "successor"))
 		check(c.t, syscall.Exec(self, []string{self}, os.Environ()))

@@ -16,7 +16,10 @@ import (
 const messageSize = 16
 
 // send sends the next count messages, and waits for their completions.
-func (c *child) send(count int) {
+func (c *child) send(count int) { c.sendThen(count, func() {}) }
+
+// sendThen is send with something to do once the last message has been posted.
+func (c *child) sendThen(count int, posted func()) {
 	var message [messageSize]byte
 	var wcs [sendDepth]verbs.WC
 	for pending := 0; count+pending > 0; {
@@ -25,6 +28,9 @@ func (c *child) send(count int) {
 			binary.NativeEndian.PutUint64(message[8:], ^c.sent)
 			c.post(c.qp, verbs.SendWR{Opcode: verbs.OpSend, Inline: message[:]})
 			c.sent, count, pending = c.sent+1, count-1, pending+1
+			if count == 0 {
+				posted()
+			}
 			continue
 		}
 		n, err := c.cq.Wait(context.Background(), wcs[:])
