@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -230,7 +229,9 @@ func (e *end) wantFailure(status ib.Status, words string) {
 
 func (e *end) wantEvents(events ...ib.EventType) {
 	e.t.Helper()
-	want(e.t, "events", fmt.Sprint(e.events), fmt.Sprint(events))
+	if !slices.Equal(e.events, events) {
+		e.t.Errorf("the events are %v, want %v", e.events, events)
+	}
 }
 
 func (e *end) wantUntouched() {

@@ -95,7 +95,7 @@ var datagramCases = []testCase{
 		w.is(errOf(b.PD.CreateAHFromWC(&verbs.WC{}, b.MR.Bytes(), 1)), syscall.EINVAL, "not that of a datagram")
 	}},
 	{"the Q_Key must be the receiver's", ud, func(w *world, a, b *end) {
-		before := w.port(b.Device, 1).QKeyViolations
+		before := w.firstPort(b.Device).QKeyViolations
 		own := a.small(send)
 		own.UD.QKey = verbs.QKeyOwn | 5
 		a.transfer(own)
@@ -104,7 +104,7 @@ var datagramCases = []testCase{
 		for _, wr := range []verbs.SendWR{own, a.small(send)} {
 			a.postDropped(wr, "Q_Key 0x1234", "has 0x5")
 		}
-		w.equal("the port's count", w.port(b.Device, 1).QKeyViolations, before+2)
+		w.equal("the port's count", w.firstPort(b.Device).QKeyViolations, before+2)
 		a.path.QKey = 5
 		a.post(a.small(send))
 		b.refuses(verbs.QPAttr{State: verbs.StateRTS, QKey: 0x80010000}, verbs.AttrQKey, syscall.EPERM, "top bit")

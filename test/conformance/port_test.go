@@ -59,7 +59,7 @@ var portCases = []testCase{
 			w.connect()
 			a.postFailing(verbs.StatusRetryExcErr, a.small(write))
 			a.failed(verbs.StateErr, verbs.StatusRetryExcErr, says, "has 0x0005")
-			w.equal("the counts of the two ports", [2]uint64{w.port(a.Device, 1).BadPKeys, w.port(b.Device, 1).BadPKeys}, [2]uint64{0, 3 * uint64(i+1)})
+			w.equal("the counts of the two ports", [2]uint64{w.firstPort(a.Device).BadPKeys, w.firstPort(b.Device).BadPKeys}, [2]uint64{0, 3 * uint64(i+1)})
 		}
 	}},
 	{"datagrams keep to their port and partition, and to ports that are up", subnet(verbs.UD), func(w *world, a, b *end) {
@@ -89,7 +89,7 @@ var portCases = []testCase{
 
 		w.fabric.SetPortState("hca1", 1, false)
 		w.fabric.SetPortState("hca1", 1, false)
-		w.equal("the port's state", w.port(b.Device, 1).State, verbs.PortDown)
+		w.equal("the port's state", w.firstPort(b.Device).State, verbs.PortDown)
 		wr := a.small(fetchAdd)
 		a.submit(wr)
 		w.eventually("a drop", func() bool { return w.counters().Drops > 0 })
@@ -121,7 +121,7 @@ var portCases = []testCase{
 		b.wantEvents(b.event(verbs.EventQPAccessErr))
 	}},
 	{"an Ethernet MTU of 1500 allows packets of 1024", setup{host: &hca.Config{MTU: 1500}, unconnected: true}, func(w *world, a, b *end) {
-		w.equal("the port's MTU", w.port(a.Device, 1).ActiveMTU, verbs.MTU1024)
+		w.equal("the port's MTU", w.firstPort(a.Device).ActiveMTU, verbs.MTU1024)
 		cfg := verbs.DefaultConnectConfig()
 		cfg.PathMTU = verbs.MTU4096
 		w.is(a.QP.Connect(b.QP.Endpoint(), cfg), syscall.EINVAL, "PathMTU is 4096", "only 1024")

@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"testing"
 
@@ -41,13 +42,28 @@ func newSite(t *testing.T, l lane, s setup) *site {
 	host.NoDirect = !l.direct
 	at := new(site)
 	at.fabric = verbstest.New(owner{t, at}, &host)
-	at.devices = [2]*verbs.Device{at.fabric.Open(""), at.fabric.Open(s.deviceB)}
+	if s.host != nil {
+		at.devices = [2]*verbs.Device{at.fabric.Open(""), at.fabric.Open(s.deviceB)}
+	} else {
+		at.anchor(&world{T: t})
+	}
 	report, err := ctl.Inspect(context.Background(), at.fabric.Config().Socket)
 	if err != nil {
 		t.Fatal(err)
 	}
 	at.byPID = report.Clients[0].ByPID
 	return at
+}
+
+// anchor opens the devices with a connection in use, which keeps their mappings of each other between cases.
+func (s *site) anchor(w *world) {
+	a, b := s.fabric.Pair(&verbstest.PairConfig{Size: 8, CQE: 1})
+	s.devices = [2]*verbs.Device{a.Device, b.Device}
+	for from, to := range map[*verbstest.End]*verbstest.End{a: b, b: a} {
+		wr := verbs.SendWR{Opcode: write, Flags: verbs.SendSignaled, Inline: []byte{1}, Remote: to.MR.Remote().At(0)}
+		w.ok(errOf(from.QP.PostSend(wr)))
+		w.equal("the anchor's status", from.Wait().Status, verbs.StatusSuccess)
+	}
 }
 
 // sites hands out the sites of one lane to subtests of t that run one at a time.
@@ -72,6 +88,7 @@ func (s *sites) world(t *testing.T, m memory, with setup) *world {
 
 // anyWorld is for tests of calls that move no data, where lanes make no difference.
 func anyWorld(t *testing.T, s setup) (w *world, a, b *end) {
+	s.host = cmp.Or(s.host, private)
 	w = (&sites{t: t, lane: lanes[0]}).world(t, memories[0], s)
 	return w, w.a, w.b
 }

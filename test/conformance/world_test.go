@@ -135,9 +135,9 @@ func (w *world) says(text string, words ...string) {
 	}
 }
 
-func (w *world) port(d *verbs.Device, num int) verbs.PortAttr {
+func (w *world) firstPort(d *verbs.Device) verbs.PortAttr {
 	w.Helper()
-	attr, err := d.QueryPort(num)
+	attr, err := d.QueryPort(1)
 	w.ok(err)
 	return attr
 }
