@@ -126,9 +126,12 @@ func testPosterDies(t *testing.T, last moment, shared bool) {
 	if last >= published {
 		_, err := e.channel.GetCQEvent(patiently(t))
 		check(t, err)
+	}
+	// Before any poll, since the reader would drop a second completion of one that it has seen.
+	check(t, widow.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState))
+	if last >= published {
 		want(widow, verbs.StatusSuccess)
 	}
-	check(t, widow.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState))
 	if shared && last >= claimed && last < published {
 		want(widow, verbs.StatusWRFlushErr)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -32,6 +33,11 @@ func scaled(count int) int {
 		return count / 10
 	}
 	return count
+}
+
+func raceDetecting() bool {
+	info, found := debug.ReadBuildInfo()
+	return found && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // asClient is asRole for a client of d, with an argument.
@@ -95,7 +101,10 @@ func TestManyQueuePairs(t *testing.T) {
 		used := func() (kib int) {
 			client.expect("paused")
 			for _, p := range []*process{d.process, client} {
-				kib += p.kib("smaps_rollup", "Pss_Anon", "Pss_Shmem") + p.kib("status", "VmPTE")
+				kib += p.kib("smaps_rollup", "Pss_Shmem")
+				if p != client || !raceDetecting() { // its shadow memory dwarfs the client's own
+					kib += p.kib("smaps_rollup", "Pss_Anon") + p.kib("status", "VmPTE")
+				}
 			}
 			return kib
 		}
