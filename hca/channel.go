@@ -21,14 +21,14 @@ func (cl *client) createChannel(c *call, _ nothing) error {
 	if err != nil {
 		return err
 	}
-	r, w, err := sys.NewPipe()
+	r, w, own, err := signalPipe()
 	if err != nil {
 		return err
 	}
-	defer r.Close()
+	defer sys.CloseAll(r, w)
 	cl.user.channels++
 	handle := cl.adapter.newHandle()
-	cl.channels[handle] = &channel{pipe: w}
+	cl.channels[handle] = &channel{pipe: own}
 	return c.replyWith([]sys.FD{r, w}, ctl.Handle{Handle: handle})
 }
 
