@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // AsyncEvent is something that no completion reports (struct ibv_async_event). Its
@@ -82,4 +82,4 @@ func offer(tokens chan struct{}) {
 
 // Now reads the clock that completion timestamps come from, in nanoseconds
 // (ibv_query_rt_values_ex). Only differences between its readings mean anything.
-func (d *Device) Now() int64 { return ring.Now() }
+func (d *Device) Now() int64 { return sys.Monotonic() }

@@ -2,7 +2,6 @@ package ring
 
 import (
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/softhca/softhca/ib"
@@ -36,9 +35,6 @@ type Completion struct {
 	Opcode    ib.WCOpcode
 	Solicited bool
 }
-
-// Now reads the clock of timestamps, which is the same in every process.
-func Now() int64 { return time.Now().UnixNano() }
 
 // Urgent reports whether c wakes those who wait for solicited completions only.
 func (c *Completion) Urgent() bool { return c.Solicited || c.Status != ib.StatusSuccess }

@@ -90,6 +90,7 @@ func (r *Reader) Forget(t *Track) {
 		}
 		return h.track == t
 	}
+	r.Begin() // an overrun that they were part of still counts
 	r.held = slices.DeleteFunc(r.held, drop)
 	sys.Release64(&r.shared.held, uint64(len(r.held)))
 	r.findReady()

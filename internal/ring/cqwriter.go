@@ -56,7 +56,7 @@ func (w *Writer) Publish(count *uint64) {
 	next, sequence := w.next+1, *count
 	slot := w.ring.slot(w.next)
 	if slot.sequence = sequence; w.timed {
-		slot.Timestamp = Now()
+		slot.Timestamp = sys.Monotonic()
 	}
 	// Directory.Recover depends on this order.
 	sys.Release64(&slot.stamp, next)

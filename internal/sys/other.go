@@ -28,6 +28,8 @@ func TotalMemory() uint64                             { return 0 }
 func Lock([]byte) bool                                { return false }
 func Unmap([]byte)                                    {}
 func ChangeCore()                                     {}
+func Monotonic() int64                                { return 0 }
+func (FD) Unread() int                                { return 0 }
 func Yield()                                          {}
 func (FD) Close()                                     {}
 func (FD) Signal(uint64)                              {}

@@ -153,3 +153,9 @@ func (fd FD) WatchHangUp() (await func(), err error) {
 		_ = conn.Read(func(uintptr) bool { return len(p.Wait(0)) > 0 }) // nobody else can close the file
 	}, nil
 }
+
+// Unread returns a measure of what has been sent on a connection and not yet received; 0 means nothing.
+func (fd FD) Unread() int {
+	n, _ := unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)
+	return n
+}
