@@ -7,14 +7,22 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/sys"
 )
 
+// maxUnread is about two replies. The kernel may still count one that is just being read.
+const maxUnread = 2048
+
 // inspect answers with a report, in a file because it may be of any size.
 func (s *session) inspect(c *call, _ nothing) error {
+	if s.fd.Unread() > maxUnread {
+		return errs.New(syscall.EAGAIN, "earlier replies are unread, and each may hold a report in memory; read those first")
+	}
 	text, err := json.Marshal(s.adapter.report(s.user))
 	if err != nil {
 		return err
@@ -42,7 +50,7 @@ func (a *adapter) report(asker *user) *ctl.Report {
 	}
 	for _, u := range a.users {
 		if visible(u) {
-			r.Totals.Add(u.retired.totals)
+			r.Totals.Add(u.retired)
 			r.Errors = append(r.Errors, u.journal...)
 		}
 	}
@@ -96,7 +104,7 @@ func (q *queuePair) report() ctl.QPReport {
 	r := ctl.QPReport{
 		PID: q.client.pid, Device: q.client.device.name, Port: attr.Port, Num: uint32(q.num), Type: q.kind.String(),
 		State: attr.State.String(), PD: q.pd.handle, PeerLID: uint16(attr.AV.DLID), Peer: uint32(q.dest),
-		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters().Counters,
+		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters(),
 	}
 	r.Sends, r.Receives = q.machine.InHand()
 	nextSend, nextRecv := q.nextSend, q.nextRecv
@@ -136,15 +144,9 @@ func published(depth int, next uint64, has func(uint64) bool) int {
 	return sort.Search(depth, func(i int) bool { return !has(next + uint64(i)) })
 }
 
-// tally is a queue pair's counters, and whose they are.
-type tally struct {
-	ctl.Counters
-	of *queuePair
-}
-
-func (q *queuePair) counters() tally {
+func (q *queuePair) counters() ctl.Counters {
 	stats := q.machine.Stats()
-	return tally{of: q, Counters: ctl.Counters{
+	return ctl.Counters{
 		Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.RNRNAKsReceived, Timeouts: stats.Timeouts, Drops: q.drops,
-	}}
+	}
 }

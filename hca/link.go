@@ -120,20 +120,27 @@ func connectedElsewhere(from, to *queuePair) error {
 	return fmt.Errorf("the peer, qp %v, is connected to qp %v, and answers there; its DestQPN must be %v", to.num, to.dest, from.num)
 }
 
-var errWithheld = errors.New("the peer belongs to another user, who can see why with \"hcactl errors\"")
+var (
+	errWithheld   = errors.New("the peer belongs to another user, who can see why with \"hcactl errors\"")
+	errNotItsPeer = errors.New("the peer belongs to another user, and is not connected to this queue pair")
+)
 
 // dropped explains a silent drop to its sender q, and to its receiver if there is one.
 func (q *queuePair) dropped(to *queuePair, p *qp.Packet, why error) {
 	describe := func(why error) error {
 		return fmt.Errorf("a %v packet from qp %v to qp %v was dropped: %w", p.Opcode.Shape().Kind, q.num, p.DestQPN, why)
 	}
-	if to != nil {
+	switch {
+	case to == nil:
+	case to.client.user == q.client.user:
 		to.lastDrop = describe(why)
-		if to.client.user != q.client.user && q.port.up {
-			// The reason may hold the receiver's keys and addresses. Of the sender it has only what the packet carries.
-			to.explain(ctl.Dropped, to.lastDrop)
-			why = errWithheld
-		}
+	case to.connected() && to.dest != q.num:
+		why = errNotItsPeer // and it leaves no trace there, or it could bury that user's own explanations
+	case q.port.up:
+		// The reason may hold the receiver's keys and addresses. Of the sender it has only what the packet carries.
+		to.lastDrop = describe(why)
+		to.explain(ctl.Dropped, to.lastDrop)
+		why = errWithheld
 	}
 	q.drops++
 	q.lastDrop = describe(why)

@@ -289,7 +289,7 @@ func (q *queuePair) forget() {
 	}
 	cl := q.client
 	q.gone = true
-	cl.user.retired.Add(q.counters())
+	cl.user.retire(q)
 	delete(cl.qps, q.num)
 	delete(q.sendCQ.users, q)
 	delete(q.recvCQ.users, q)

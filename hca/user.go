@@ -39,7 +39,7 @@ type user struct {
 	mappings           memreg.Budget
 	guard              *memreg.Guard  // made when first needed
 	registered         map[int]uint64 // bytes, by pid
-	retired            retired
+	retired            ctl.Counters   // of queue pairs that are gone
 
 	log     *slog.Logger
 	quotas  map[string]*logQuota // by kind, so that a flood of drops hides no failure
@@ -51,15 +51,12 @@ type logQuota struct {
 	skipped int
 }
 
-// retired is what is left of the queue pairs that are gone.
-type retired struct{ totals ctl.Counters }
-
-// Add takes in a queue pair that is going. Its last report goes to the debug log,
+// retire takes in a queue pair that is going. Its last report goes to the debug log,
 // where verbstest finds it.
-func (r *retired) Add(last tally) {
-	r.totals.Add(last.Counters)
-	if log := last.of.client.user.log; log.Enabled(context.Background(), slog.LevelDebug) {
-		log.Debug("queue pair closed", "report", last.of.report())
+func (u *user) retire(q *queuePair) {
+	u.retired.Add(q.counters())
+	if u.log.Enabled(context.Background(), slog.LevelDebug) {
+		u.log.Debug("queue pair closed", "report", q.report())
 	}
 }
 

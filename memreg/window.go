@@ -12,6 +12,9 @@ import (
 // tagMask is the part of a key that its holder may choose.
 const tagMask = 1<<rowShift - 1
 
+// SameWindow reports whether two keys differ only in their tags.
+func SameWindow(a, b ib.RKey) bool { return (a^b)&^tagMask == 0 }
+
 // window is a memory window. It has a row of the daemon's table, which is in force
 // while it is bound. The row is never mirrored, so the daemon executes every access
 // through a window, and a rebind or an invalidation has no poster to wait for.
@@ -41,7 +44,7 @@ func (r *Registry) AllocWindow(pd uint32, kind ib.MWType) (ib.RKey, error) {
 
 func (r *Registry) window(key ib.RKey) (uint32, *window) {
 	row := r.space.row(uint32(key))
-	if w := r.windows[row]; w != nil && (w.key^key)&^tagMask == 0 {
+	if w := r.windows[row]; w != nil && SameWindow(w.key, key) {
 		return row, w
 	}
 	return row, nil
@@ -120,7 +123,7 @@ func (w *window) checkBind(d Domain, b ring.Bind) error {
 		return errors.New("the window has been closed")
 	case w.pd != d.pd:
 		return errors.New("the window is in another protection domain than the queue pair")
-	case (b.NewKey^w.key)&^tagMask != 0:
+	case !SameWindow(b.NewKey, w.key):
 		return fmt.Errorf("the new key %v must differ from the window's key %v only in its low 8 bits; use RKey.Next", b.NewKey, w.key)
 	case b.Access&^grantable != 0:
 		return fmt.Errorf("a window cannot grant %v", b.Access&^grantable)

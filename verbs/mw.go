@@ -6,6 +6,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/memreg"
 )
 
 // MW is a memory window (struct ibv_mw): a key for part of a region, with rights of
@@ -75,7 +76,9 @@ func (b *MWBind) encode(d *Device, r *ring.Request) error {
 	if b.MR != nil {
 		bind.Region = b.MR.LKey()
 	}
-	b.MW.key.Store(uint32(bind.NewKey))
+	if memreg.SameWindow(bind.NewKey, b.MW.firstKey) { // or else the bind will fail
+		b.MW.key.Store(uint32(bind.NewKey))
+	}
 	r.SetBind(bind)
 	return nil
 }
