@@ -149,6 +149,8 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 			}
 		}
 		r.End()
+	} else {
+		r.Anticipate()
 	}
 	cq.mu.Unlock()
 

@@ -27,13 +27,14 @@ type QPInitAttr struct {
 
 // workQueue is the poster's end of a send or receive queue.
 type workQueue struct {
-	mu    sync.Mutex
-	cq    *CQ
-	srq   *ring.Supplier
-	track *ring.Track // nil once closed
-	next  uint64
-	limit uint64 // next may run up to here without a look at the track
-	depth uint64
+	mu       sync.Mutex
+	cq       *CQ
+	receives *ring.RecvQueue // nil in the send queue, and with an SRQ
+	srq      *ring.Supplier
+	track    *ring.Track // nil once closed
+	next     uint64
+	limit    uint64 // next may run up to here without a look at the track
+	depth    uint64
 }
 
 // QP is a queue pair (struct ibv_qp).
@@ -76,6 +77,8 @@ func (pd *PD) CreateQP(attr QPInitAttr) (*QP, error) {
 		}
 		if attr.SRQ != nil {
 			qp.recv.srq = attr.SRQ.supplier
+		} else {
+			qp.recv.receives = &qp.shared.Recv
 		}
 		qp.num, qp.slot, qp.layout, qp.shared = made.Num, made.Slot, made.Layout, d.arena.QP(made.Layout)
 		qp.send.cq, qp.send.depth = attr.SendCQ, uint64(made.Layout.SendDepth)
@@ -125,7 +128,7 @@ func (q *workQueue) restart(id ring.QueueID, num QPN) {
 	old := q.track
 	q.track, q.next, q.limit = nil, 0, 0
 	if id != 0 {
-		q.track = &ring.Track{ID: id, QPN: num, SRQ: q.srq}
+		q.track = &ring.Track{ID: id, QPN: num, Receives: q.receives, SRQ: q.srq}
 	}
 	q.cq.withReader(func(r *ring.Reader) {
 		if old != nil {

@@ -28,8 +28,8 @@ func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*li
 		l.habit = new(spin.Habit)
 	}
 	slots := 1
-	if l.test.figure == bandwidth {
-		l.window = uint64(j.Window)
+	if l.wcs = make([]verbs.WC, 1); l.test.figure == bandwidth {
+		l.window, l.wcs = uint64(j.Window), make([]verbs.WC, 64)
 	}
 	if l.test.slots {
 		slots = min(j.Window, max(2, slotBytes/j.Size))

@@ -40,7 +40,7 @@ type link struct {
 	posted, signaled, completed uint64 // send requests
 	done                        uint64 // iterations of earlier rounds
 
-	wcs      [64]verbs.WC
+	wcs      []verbs.WC     // one in a latency test, where a look for a second would delay the answer
 	receives []verbs.RecvWR // the same twice over, so that any run of them is one slice
 }
 
@@ -82,7 +82,7 @@ func (l *link) drain() (err error) {
 func (l *link) wait(cq *verbs.CQ) (_ []verbs.WC, err error) {
 	var n int
 	if l.channel == nil {
-		n, err = cq.Wait(l.ctx, l.wcs[:])
+		n, err = cq.Wait(l.ctx, l.wcs)
 	} else {
 		n, err = l.sleep(cq)
 	}
@@ -97,7 +97,7 @@ func (l *link) wait(cq *verbs.CQ) (_ []verbs.WC, err error) {
 // sleep is Wait without the polling.
 func (l *link) sleep(cq *verbs.CQ) (int, error) {
 	for armed := false; ; armed = !armed {
-		n, err := cq.Poll(l.wcs[:])
+		n, err := cq.Poll(l.wcs)
 		switch {
 		case n > 0 || err != nil:
 			return n, err

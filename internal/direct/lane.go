@@ -23,7 +23,7 @@ const (
 	// plainMessage is where the copy costs more than the way to it.
 	plainMessage = 64 << 10
 	// lookAhead is how many messages early their cache lines are fetched.
-	lookAhead = 4
+	lookAhead = 8
 	// claimAttempts bounds the races for a shared receive that one request may lose.
 	claimAttempts = 8
 )

@@ -20,9 +20,10 @@ const (
 
 // Track is the reader's record of one work queue.
 type Track struct {
-	ID  QueueID
-	QPN ib.QPN
-	SRQ *Supplier // where its requests come from, if they are shared
+	ID       QueueID
+	QPN      ib.QPN
+	Receives *RecvQueue // if it is a queue pair's own receive queue
+	SRQ      *Supplier  // where its requests come from, if they are shared
 
 	sequence uint64 // of the next completion
 	freed    uint64
@@ -69,9 +70,10 @@ type Reader struct {
 	turn    int
 	polls   uint
 
-	tracks map[QueueID]*Track
-	held   []heldCompletion
-	heard  uint32 // the generation of the channel's last event
+	receiving *Track // the receive queue that completed last
+	tracks    map[QueueID]*Track
+	held      []heldCompletion
+	heard     uint32 // the generation of the channel's last event
 }
 
 // Reader returns the owner's end of a completion queue.
@@ -197,8 +199,21 @@ func (r *Reader) Next() (c *Completion, t *Track) {
 	} else if c, t = r.take(); c == nil {
 		return nil, nil
 	}
-	t.free(c)
+	if t.free(c); t.Receives != nil {
+		r.receiving = t
+	}
 	return c, t
+}
+
+// Anticipate follows an empty poll. It fetches the buffer that the next message will
+// probably fill, so that its data crosses from the sender's core together with its
+// completion, and not after it.
+func (r *Reader) Anticipate() {
+	if t := r.receiving; t != nil && t.ID != 0 {
+		if _, sge := t.Receives.First(t.freed); sge.Length != 0 {
+			sys.PrefetchRead(uintptr(sge.Addr))
+		}
+	}
 }
 
 // take stays with one ring until it is empty, or its next completion must wait

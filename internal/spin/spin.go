@@ -3,6 +3,7 @@
 package spin
 
 import (
+	"math/rand/v2"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -27,7 +28,9 @@ const (
 	lateYield = 750 * time.Microsecond
 
 	sharedWaitsToMove = 4
-	moveEvery         = 5 * time.Millisecond
+	// moveOneIn breaks the symmetry, or both would move and meet again.
+	moveOneIn = 8
+	moveEvery = 2 * time.Millisecond
 
 	shortestRest = 2 * time.Millisecond
 	longestRest  = time.Second
@@ -121,7 +124,7 @@ func noteNeighbour(yielded time.Duration) {
 	now := Now()
 	if now-yielded < busyFor/2 {
 		sharedWaits.Store(0)
-	} else if sharedWaits.Add(1) >= sharedWaitsToMove && now > time.Duration(nextMove.Load()) {
+	} else if sharedWaits.Add(1) >= sharedWaitsToMove && rand.N(moveOneIn) == 0 && now > time.Duration(nextMove.Load()) {
 		sharedWaits.Store(0)
 		nextMove.Store(int64(now + moveEvery))
 		sys.ChangeCore()

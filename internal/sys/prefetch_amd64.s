@@ -12,3 +12,8 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-24
 	FETCH_AX
 done:
 	RET
+
+TEXT ·PrefetchRead(SB), NOSPLIT, $0-8
+	MOVQ addr+0(FP), AX
+	PREFETCHT0 (AX)
+	RET

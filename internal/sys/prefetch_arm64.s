@@ -11,3 +11,8 @@ TEXT ·Prefetch(SB), NOSPLIT, $0-24
 	FETCH_R0
 done:
 	RET
+
+TEXT ·PrefetchRead(SB), NOSPLIT, $0-8
+	MOVD addr+0(FP), R0
+	PRFM (R0), PLDL1KEEP
+	RET
