@@ -21,7 +21,7 @@ type options struct {
 	level               logLevel
 	devices, ports, mtu positive
 	pkeys               pkeyList
-	memlock             byteSize
+	memlock             cli.Size
 }
 
 // define adds the flags to cmd. The commands differ in their default for the

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/softhca/softhca/ib"
 )
 
@@ -38,21 +36,6 @@ func (p *positive) Set(text string) error {
 		return errors.New("it must be a whole number above 0")
 	}
 	*p = positive(n)
-	return nil
-}
-
-// byteSize is a number of bytes as a flag, which refuses 0 for the same reason.
-type byteSize uint64
-
-func (b byteSize) String() string { return strconv.FormatUint(uint64(b), 10) }
-func (byteSize) Type() string     { return "size" }
-
-func (b *byteSize) Set(text string) error {
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n == 0 {
-		return errors.New("it must be a size above 0, such as 65536, 64KiB or 8MiB")
-	}
-	*b = byteSize(n)
 	return nil
 }
 

@@ -22,10 +22,11 @@ const (
 )
 
 type options struct {
-	size, iters, window, idleQPs int
-	allSizes, json, srq, events  bool
-	path, memory, transport      string
-	duration                     time.Duration
+	size                        cli.Size
+	iters, window, idleQPs      int
+	allSizes, json, srq, events bool
+	path, memory, transport     string
+	duration                    time.Duration
 }
 
 func main() {
@@ -56,7 +57,7 @@ set, and otherwise starts a private one.`,
 		},
 	}
 	flags := root.Flags()
-	flags.IntVar(&o.size, "size", 0, "message size in `bytes` (default 8 for latency, 1048576 for bandwidth)")
+	flags.Var(&o.size, "size", "message size, such as 4096 or 64KiB (default 8 for latency, 1MiB for bandwidth)")
 	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB")
 	flags.StringVar(&o.path, "path", "direct", "who executes requests: direct (the poster) or daemon")
 	flags.StringVar(&o.memory, "memory", "alloc", "the kind of region: alloc (AllocMR) or heap (RegMR)")
@@ -103,7 +104,7 @@ func (o *options) check(sized bool) error {
 		return cli.Usage("--idle-qps is %d; it must be 0 to %d", o.idleQPs, ring.MaxQPs-1)
 	case sized && o.allSizes:
 		return cli.Usage("give either --size or --all-sizes")
-	case sized && (o.size < 1 || o.size > rules.MaxMessage):
+	case o.size > rules.MaxMessage:
 		return cli.Usage("--size is %d; it must be 1 to %d", o.size, rules.MaxMessage)
 	case o.window < 1 || o.window > maxWindow:
 		return cli.Usage("--window is %d; it must be 1 to %d", o.window, maxWindow)
@@ -145,7 +146,7 @@ func (o *options) sizes(t *test, sized bool) (sizes []int) {
 	case t.atomic:
 		return []int{rules.AtomicSize}
 	case sized:
-		return []int{o.size}
+		return []int{int(o.size)}
 	case o.allSizes:
 		largest := largestOfAll
 		if transports[o.transport] == verbs.UD {

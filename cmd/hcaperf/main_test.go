@@ -98,7 +98,7 @@ func TestItUsesTheDaemonItIsGiven(t *testing.T) {
 func TestRefusalsNameTheCause(t *testing.T) {
 	for args, words := range map[string]string{
 		"writ_lat": "the tests are write_lat", "--path udp": "direct or daemon", "--memory stack": "alloc or heap",
-		"--size 0": "1 to 2147483648", "--size 8 --all-sizes": "either", "read_bw --type uc": "cannot run on UC",
+		"--size 3GiB": "1 to 2147483648", "--size 8 --all-sizes": "either", "read_bw --type uc": "cannot run on UC",
 		"--type ud --size 5000": "over the port's MTU",
 	} {
 		if _, complaints, status := hcaperf(t, nil, args); status == 0 || !strings.Contains(complaints, words) {
