@@ -19,8 +19,9 @@ func (e extent) end() uint64 { return e.offset + e.length }
 // arena hands out the room for a client's queues.
 type arena struct {
 	ring.Arena
-	file sys.FD
-	free []extent // in order, and never adjacent
+	file   sys.FD
+	free   []extent // in order, and never adjacent
+	guests uint64   // bytes that peers' completion rings take
 }
 
 func mapArena(file sys.FD) (*arena, error) {
@@ -28,7 +29,7 @@ func mapArena(file sys.FD) (*arena, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &arena{mapped, file, []extent{{ring.QueuesOffset, ring.ArenaSize - ring.QueuesOffset}}}, nil
+	return &arena{Arena: mapped, file: file, free: []extent{{ring.QueuesOffset, ring.ArenaSize - ring.QueuesOffset}}}, nil
 }
 
 // take returns zeroed room, which costs memory only where it is touched.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -44,4 +45,13 @@ func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
 	cl.user.channels--
 	ch.pipe.Close()
 	return c.reply()
+}
+
+// makeRoomForEvents sees to it that a pipe can hold an event of each of its completion
+// queues, twice over because two producers may signal for one arming.
+func makeRoomForEvents(pipe sys.FD, cqs int) error {
+	if err := pipe.EnlargePipe(2 * cqs * ring.EventSize); err != nil {
+		return errs.New(syscall.ENOMEM, "the pipe for the events of %d completion queues cannot grow (%v); raise fs.pipe-user-pages-soft", cqs, err)
+	}
+	return nil
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
+// guestRoom is the part of an arena that peers' rings may take. Further peers go through the daemon.
+const guestRoom = ring.ArenaSize / 4
+
 type completionQueue struct {
 	client *client
 	cqRoom
@@ -41,9 +44,15 @@ func (cl *client) createCQ(c *call, request ctl.CreateCQ) error {
 	if err != nil {
 		return err
 	}
+	if err := makeRoomForEvents(cl.waiters, len(cl.cqs)+1); err != nil {
+		return err
+	}
 	cq := &completionQueue{client: cl, users: map[*queuePair]struct{}{}, producers: map[*client]int{}}
 	if request.Channel != 0 {
 		if cq.channel, err = lookup(cl.channels, "completion channel", request.Channel); err != nil {
+			return err
+		}
+		if err := makeRoomForEvents(cq.channel.pipe, cq.channel.cqs+1); err != nil {
 			return err
 		}
 	}
@@ -87,6 +96,9 @@ func (r *cqRoom) addRing() error {
 	if err != nil {
 		return err
 	}
+	if len(r.rings) > ring.DaemonRing {
+		r.arena.guests += taken.length
+	}
 	r.rings = append(r.rings, taken)
 	r.directory.AddRing(taken.offset)
 	return nil
@@ -94,7 +106,10 @@ func (r *cqRoom) addRing() error {
 
 func (r *cqRoom) free() {
 	r.arena.give(r.header)
-	for _, taken := range r.rings {
+	for i, taken := range r.rings {
+		if i > ring.DaemonRing {
+			r.arena.guests -= taken.length
+		}
 		r.arena.give(taken)
 	}
 }
@@ -178,6 +193,8 @@ func (cq *completionQueue) ringFor(producer *client) (ctl.CQ, error) {
 	case found:
 	case last >= 0:
 		index, cq.spareRings = cq.spareRings[last], cq.spareRings[:last]
+	case cq.arena.guests+cq.layout.RingSize() > guestRoom:
+		return ctl.CQ{}, errs.New(syscall.ENOMEM, "the peer has no room for another direct producer")
 	default:
 		index = len(cq.rings)
 		if err := cq.addRing(); err != nil {

@@ -53,7 +53,9 @@ func (l *listener) claim(path string, everyone bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.lock, err = lock(l.path + ".lock"); err != nil {
+	if l.lock, err = lock(l.path + ".lock"); errors.Is(err, fs.ErrNotExist) {
+		return errs.New(syscall.ENOENT, "its directory does not exist; make that first")
+	} else if err != nil {
 		return err
 	}
 	if err := removeStale(l.path); err != nil {

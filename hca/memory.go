@@ -2,7 +2,10 @@ package hca
 
 import (
 	"cmp"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -65,10 +68,16 @@ func (cl *client) deallocPD(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	if pd.regions+pd.windows+pd.qps+pd.srqs+pd.ahs > 0 {
-		return errs.New(syscall.EBUSY,
-			"it still has %d regions and %d queue pairs, %d shared receive queues, %d windows and %d address handles; close those first",
-			pd.regions, pd.qps, pd.srqs, pd.windows, pd.ahs)
+	var left []string
+	for kind, count := range map[string]int{
+		"regions": pd.regions, "queue pairs": pd.qps, "shared receive queues": pd.srqs, "windows": pd.windows, "address handles": pd.ahs,
+	} {
+		if count > 0 {
+			left = append(left, fmt.Sprint(count, " ", kind))
+		}
+	}
+	if slices.Sort(left); len(left) > 0 {
+		return errs.New(syscall.EBUSY, "it still has %s; close those first", strings.Join(left, ", "))
 	}
 	delete(cl.pds, pd.handle)
 	return c.reply()

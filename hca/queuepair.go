@@ -56,6 +56,8 @@ type path struct {
 	pkey         ib.PKey
 }
 
+var errOverrun = errs.Invalid("its completion queue has overrun; make a new one")
+
 func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	a := cl.adapter
 	var srq *sharedQueue
@@ -77,7 +79,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 		return err
 	}
 	if sendCQ.overrun || recvCQ.overrun {
-		return errs.Invalid("its completion queue has overrun; make a new one")
+		return errOverrun
 	}
 	q := &queuePair{client: cl, kind: request.Type, pd: pd, srq: srq, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
 		SendDepth: uint32(request.SendDepth), RecvDepth: uint32(request.RecvDepth),
@@ -167,6 +169,12 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 		return err
 	}
 	defer a.reconsider(q)
+	switch {
+	case mask&ib.AttrState == 0 && q.machine.State() == ib.StateReset:
+		return errs.Invalid("mask lacks AttrState, and no attribute can change in RESET")
+	case mask&ib.AttrState != 0 && attr.State == ib.StateInit && (q.sendCQ.overrun || q.recvCQ.overrun):
+		return errOverrun
+	}
 	if mask == ib.AttrState && attr.State == ib.StateReset {
 		q.returnShared()
 	}

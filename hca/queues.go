@@ -4,6 +4,7 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // requestsPerTurn bounds the work that needs no packet, such as a flush, which a
@@ -54,14 +55,14 @@ func (q *queuePair) NextRecv(r *ring.Receive) bool {
 func (q *queuePair) CompleteSend(c ring.Completion) {
 	a := q.client.adapter
 	c.Queue = q.ids.Send
-	a.staged = append(a.staged, stagedCompletion{c, q.sendCompletions, q.sendCQ})
+	a.staged = append(a.staged, stagedCompletion{c, q.sendCompletions, q.sendCQ, nil})
 	q.sendCompletions++
 }
 
 func (q *queuePair) CompleteRecv(c ring.Completion) {
 	a := q.client.adapter
 	c.Queue = q.ids.Recv
-	a.staged = append(a.staged, stagedCompletion{c, q.recvCompletions, q.recvCQ})
+	a.staged = append(a.staged, stagedCompletion{c, q.recvCompletions, q.recvCQ, q})
 	q.recvCompletions++
 }
 
@@ -79,6 +80,7 @@ type stagedCompletion struct {
 	ring.Completion
 	sequence uint64
 	cq       *completionQueue
+	receiver *queuePair // nil for a send
 }
 
 // publish makes the staged completions visible, in order, and wakes each reader once.
@@ -94,6 +96,14 @@ func (a *adapter) publish() {
 				a.announced = append(a.announced, cq)
 			}
 			cq.news, cq.urgent = true, cq.urgent || s.Urgent()
+		}
+	}
+	// A lane opens just before this. A solicited completion of its poster's may have
+	// woken the reader already, who could not poll it until these were there.
+	sys.Fence()
+	for i := range a.staged {
+		if q := a.staged[i].receiver; q != nil && !q.in.withDaemon() && q.in.from.Progress.Urged() {
+			q.recvCQ.urgent = true
 		}
 	}
 	for _, cq := range a.announced {

@@ -21,8 +21,8 @@ import (
 const (
 	mtu       = 256
 	memSize   = 128 * mtu
-	base      = 0x10000 // what requests call a region's first byte; nothing is mapped there
-	guard     = 64      // bytes on each side of an end's region, which no key covers
+	base      = 0x1000 // what requests call a region's first byte; nothing is mapped there
+	guard     = 64     // bytes on each side of an end's region, which no key covers
 	allRights = ib.AccessLocalWrite | ib.AccessRemoteWrite | ib.AccessRemoteRead | ib.AccessRemoteAtomic
 )
 

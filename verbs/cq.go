@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -13,6 +14,10 @@ import (
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
 )
+
+// pollsPerGosched lets an embedded daemon run beside goroutines that poll in a loop.
+// It would otherwise wait 10 ms for one of them to be preempted.
+const pollsPerGosched = 512
 
 // WC is a work completion (struct ibv_wc). After a failure only WRID, Status and QPN are meaningful.
 type WC struct {
@@ -61,8 +66,9 @@ type CQ struct {
 	id    ctl.Handle
 	depth atomic.Int32
 
-	mu     sync.Mutex
-	reader *ring.Reader // nil once closed
+	mu         sync.Mutex
+	reader     *ring.Reader // nil once closed
+	emptyPolls uint
 
 	habit  spin.Habit
 	parked atomic.Int32
@@ -121,8 +127,8 @@ func (cq *CQ) Resize(cqe int) error {
 	}), "resize completion queue")
 }
 
-// Poll moves completions into wcs, and returns how many (ibv_poll_cq). It never
-// waits. Those of one work queue come in the order of their requests.
+// Poll moves completions into wcs, and returns how many (ibv_poll_cq). It does not
+// wait for any. Those of one work queue come in the order of their requests.
 //
 // An error means that the queue itself is of no more use. It matches EOVERFLOW
 // after an overrun, which also moves the queue pairs that use it to ERR.
@@ -151,7 +157,9 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 		r.End()
 	} else {
 		r.Anticipate()
+		cq.emptyPolls++
 	}
+	giveWay := cq.device.embedded && cq.emptyPolls%pollsPerGosched == 0
 	cq.mu.Unlock()
 
 	switch {
@@ -160,6 +168,8 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 		return n, nil
 	case overran:
 		return 0, cq.reportOverrun()
+	case giveWay:
+		runtime.Gosched()
 	}
 	if err := cq.device.client.Err(); err != nil {
 		return 0, cq.device.failed(err, "poll")

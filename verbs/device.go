@@ -16,9 +16,10 @@ import (
 // Device is an open adapter (struct ibv_context). Objects of one Device cannot be
 // used with another, even one of the same name.
 type Device struct {
-	client *ctl.Client
-	info   DeviceInfo
-	ports  []Endpoint
+	client   *ctl.Client
+	info     DeviceInfo
+	ports    []Endpoint
+	embedded bool // its daemon is a goroutine of this process
 
 	arena      ring.Arena
 	doorbell   *ring.Doorbell

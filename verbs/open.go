@@ -67,7 +67,7 @@ func (d *Device) open(name string) error {
 	if err != nil {
 		return err
 	}
-	d.info = info
+	d.info, d.embedded = info, d.client.Embedded()
 	request := ctl.Open{Device: int64(index), Namespaces: sys.OwnNamespaces()}
 	if request.Direct, err = directAllowed(); err != nil {
 		return err

@@ -160,6 +160,8 @@ func (qp *QP) checkSend(wr *SendWR) error {
 		return errs.Invalid("Opcode is %d, which is no operation; set it to OpSend, OpRDMAWrite or another", uint8(wr.Opcode))
 	case wr.Flags&^knownSendFlags != 0:
 		return errs.Invalid("Flags has the unknown bits %v", wr.Flags&^knownSendFlags)
+	case qp.layout.SendDepth == 0:
+		return errs.New(syscall.ENOMEM, "the queue pair's MaxSendWR is 0, so it can hold no request; set that in its Cap")
 	case qp.kind == UD && wr.UD.AH == nil:
 		return errs.Invalid("a request on a UD queue pair needs UD.AH")
 	case qp.kind == UD && wr.UD.AH.device != qp.device:
@@ -196,6 +198,10 @@ func (qp *QP) PostRecv(wrs ...RecvWR) (n int, err error) {
 func (qp *QP) postRecv(wrs []RecvWR) (n int, err error) {
 	if qp.recv.srq != nil {
 		return 0, qp.device.failed(errs.Invalid("it uses a shared receive queue; post there"), "post receive on qp %v", qp.num)
+	}
+	if qp.layout.RecvDepth == 0 && len(wrs) > 0 {
+		err = errs.New(syscall.ENOMEM, "the queue pair's MaxRecvWR is 0, so it can hold no receive; set that in its Cap")
+		return 0, qp.device.failed(err, "post receive on qp %v", qp.num)
 	}
 	for q := &qp.recv; n < len(wrs); n++ {
 		wr := &wrs[n]

@@ -299,6 +299,15 @@ func (c *Client) Close() {
 	<-c.ctx.Done()
 }
 
+// Embedded reports whether the daemon runs in this process.
+func (c *Client) Embedded() (embedded bool) {
+	c.using(func(fd sys.FD) {
+		peer, err := fd.Peer()
+		embedded = err == nil && peer.PID == os.Getpid()
+	})
+	return embedded
+}
+
 // Context ends when the connection has, with Err as its cause.
 func (c *Client) Context() context.Context { return c.ctx }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/memreg"
 )
@@ -36,7 +37,10 @@ func (l *Lane) Execute(r *ring.Request) bool {
 		c := to.recvCQ.Next()
 		c.Queue = to.RecvQueue
 		rules.Received(c, &l.receive, op.Kind, length, op.Imm, r.Imm, r.Flags&ib.SendSolicited != 0)
-		l.urgent = l.urgent || c.Solicited
+		if c.Solicited {
+			l.urgent = true
+			sys.Release64(&l.shared.Progress.Solicited, 1)
+		}
 		to.recvCQ.Publish(&l.shared.Progress.Received)
 	}
 	if signaled {

@@ -33,7 +33,7 @@ type testCQ struct {
 func newCQ(t *testing.T, depth uint32, rings int) *testCQ {
 	layout := CQLayout{Offset: line, Handle: 9, Depth: depth}
 	first := layout.Offset + CQSize
-	arena := make(Arena, first+uint64(rings)*layout.RingSize())
+	arena := newArena(first + uint64(rings)*layout.RingSize())
 	q := &testCQ{Reader: arena.Reader(layout), t: t, directory: arena.Directory(layout)}
 	for i := range uint64(rings) {
 		offset := first + i*layout.RingSize()
@@ -96,6 +96,7 @@ func TestCompletionArrivesWhole(t *testing.T) {
 	want(t, "freed before polling", q.tracks[2].Freed(), 0)
 	out, track := q.Next()
 	want(t, "completion", *out, in)
+	q.End()
 	want(t, "freed", track.Freed(), 42)
 }
 
@@ -284,4 +285,17 @@ func TestRecoverAloneBringsACompletionToLight(t *testing.T) {
 	want(t, "polled", q.poll(4), "[]")
 	q.directory.Recover(2)
 	want(t, "polled", q.poll(4), "[100]")
+}
+
+// A poster may reuse a slot the moment it is free, and its completion must then fit.
+func TestASlotIsFreedOnlyOnceItsCompletionHasMadeRoom(t *testing.T) {
+	q := newCQ(t, 2, 1)
+	q.push(0, 1, 1)
+	q.Begin()
+	q.Next()
+	want(t, "full in the middle of a poll", q.directory.Full(), true)
+	want(t, "freed in the middle of a poll", q.tracks[1].Freed(), 0)
+	q.End()
+	want(t, "full after it", q.directory.Full(), false)
+	want(t, "freed after it", q.tracks[1].Freed(), 1)
 }

@@ -33,13 +33,10 @@ type Track struct {
 // As on hardware, only polling a completion frees its request and those before it.
 func (t *Track) Freed() uint64 { return atomic.LoadUint64(&t.freed) }
 
-// free gives back the slot of a completion that leaves its queue.
-func (t *Track) free(c *Completion) {
-	if t.SRQ != nil {
-		t.SRQ.free(c.Position)
-	} else {
-		sys.Release64(&t.freed, c.Position+1)
-	}
+// departure is a completion that has left its queue, and whose request's slot is still to free.
+type departure struct {
+	track    *Track
+	position uint64
 }
 
 // source is the reader's end of one ring.
@@ -72,6 +69,7 @@ type Reader struct {
 
 	receiving *Track // the receive queue that completed last
 	tracks    map[QueueID]*Track
+	departed  []departure
 	held      []heldCompletion
 	heard     uint32 // the generation of the channel's last event
 }
@@ -88,7 +86,7 @@ func (r *Reader) Follow(t *Track) { r.tracks[t.ID] = t }
 func (r *Reader) Forget(t *Track) {
 	drop := func(h heldCompletion) bool {
 		if h.track == t {
-			t.free(&h.Completion)
+			r.depart(t, h.Position)
 		}
 		return h.track == t
 	}
@@ -104,6 +102,9 @@ func (r *Reader) Forget(t *Track) {
 	r.End()
 	if len(r.held) > int(r.layout.Depth) {
 		atomic.OrUint32(&r.shared.attention, overrun)
+	}
+	if t.SRQ != nil && atomic.LoadUint32(&r.shared.attention)&overrun != 0 {
+		t.SRQ.freeClaimsOf(t.ID) // their completions were lost
 	}
 	delete(r.tracks, t.ID)
 	t.ID = 0
@@ -199,10 +200,18 @@ func (r *Reader) Next() (c *Completion, t *Track) {
 	} else if c, t = r.take(); c == nil {
 		return nil, nil
 	}
-	if t.free(c); t.Receives != nil {
+	if r.depart(t, c.Position); t.Receives != nil {
 		r.receiving = t
 	}
 	return c, t
+}
+
+func (r *Reader) depart(t *Track, position uint64) {
+	if last := len(r.departed) - 1; last >= 0 && r.departed[last].track == t && t.SRQ == nil {
+		r.departed[last].position = position // it frees all before it
+	} else {
+		r.departed = append(r.departed, departure{t, position})
+	}
 }
 
 // Anticipate follows an empty poll. It fetches the buffer that the next message will
@@ -245,7 +254,8 @@ func (r *Reader) take() (*Completion, *Track) {
 	return nil, nil
 }
 
-// End gives the slots that were read back to their producers.
+// End gives the slots that were read back to their producers, and only then frees
+// their requests' slots: a request posted into one must find room for its completion.
 func (r *Reader) End() {
 	for _, s := range r.ready {
 		sys.Release64(&s.head, s.next)
@@ -253,6 +263,14 @@ func (r *Reader) End() {
 	if len(r.held) > 0 {
 		sys.Release64(&r.shared.held, uint64(len(r.held)))
 	}
+	for _, d := range r.departed {
+		if d.track.SRQ != nil {
+			d.track.SRQ.free(d.position)
+		} else {
+			sys.Release64(&d.track.freed, d.position+1)
+		}
+	}
+	r.departed = r.departed[:0]
 }
 
 // Arm asks for one event at the next completion, or at the next urgent one.

@@ -83,6 +83,7 @@ type Progress struct {
 	// Before it claims the shared receive at position Claim, the poster sets ClaimFor to
 	// what Received will be once that has completed.
 	Claim, ClaimFor uint64
+	Solicited       uint64 // not 0 once it has completed a solicited receive; see Urged
 }
 
 // Load returns a copy of p, while a poster may be changing it.
@@ -94,6 +95,9 @@ func (p *Progress) Load() Progress {
 		Claim: atomic.LoadUint64(&p.Claim), ClaimFor: atomic.LoadUint64(&p.ClaimFor),
 	}
 }
+
+// Urged reports whether the poster has completed a solicited receive since the gate opened.
+func (p *Progress) Urged() bool { return atomic.LoadUint64(&p.Solicited) != 0 }
 
 // State returns the state that the daemon last published.
 func (s *QPShared) State() ib.QPState { return ib.QPState(atomic.LoadUint32(&s.state)) }

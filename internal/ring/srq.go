@@ -128,6 +128,9 @@ func (q *SharedQueue) CrossesLimit(r *Receive) bool {
 // Address returns where the receive at position lies, for a prefetch.
 func (q *SharedQueue) Address(position uint64) uintptr { return uintptr(q.at(position)) }
 
+// nobody replaces a slot's last claimant while the slot is filled again.
+const nobody = ^QueueID(0)
+
 // Supplier is the owner's end of a shared receive queue. Calls to Put must not overlap.
 type Supplier struct {
 	queue  SharedQueue
@@ -156,8 +159,9 @@ func (s *Supplier) Put(wrid uint64, list []ib.SGE) bool {
 		word := &q.slot(s.next).word
 		atomic.StoreUint64(word, srqWord(s.next, QueueID(atomic.LoadUint64(word))))
 	}
-	sys.Release32(&s.used[s.next&q.mask], 1)
 	slot := q.slot(s.next)
+	sys.Release64(&slot.word, atomic.LoadUint64(&slot.word)|uint64(nobody))
+	sys.Release32(&s.used[s.next&q.mask], 1)
 	slot.wrid, slot.ordinal, slot.sges = wrid, s.posted, uint32(len(list))
 	copySGEs(after[ib.SGE](slot, len(list)), list)
 	s.posted++
@@ -172,5 +176,14 @@ func (s *Supplier) free(position uint64) {
 	if used := &s.used[position&s.queue.mask]; atomic.LoadUint32(used) != 0 {
 		sys.Release32(used, 0)
 		s.freed.Add(1)
+	}
+}
+
+// freeClaimsOf frees every slot that a queue pair, which takes no more, has claimed.
+func (s *Supplier) freeClaimsOf(claimant QueueID) {
+	for i := range uint64(len(s.used)) {
+		if atomic.LoadUint32(&s.used[i]) != 0 && QueueID(atomic.LoadUint64(&s.queue.slot(i).word)) == claimant {
+			s.free(i)
+		}
 	}
 }

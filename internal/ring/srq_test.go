@@ -19,7 +19,7 @@ type testSRQ struct {
 
 func newSRQ(t *testing.T, depth uint32) *testSRQ {
 	layout := SRQLayout{Offset: line, Depth: depth, SGE: 2}
-	arena := make(Arena, layout.Offset+layout.Size())
+	arena := newArena(layout.Offset + layout.Size())
 	return &testSRQ{SharedQueue: arena.SRQ(layout), t: t, arena: arena, supplier: arena.Supplier(layout)}
 }
 

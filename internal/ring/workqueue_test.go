@@ -11,7 +11,7 @@ import (
 )
 
 func TestDoorbell(t *testing.T) {
-	d := make(Arena, KeyTableOffset).Doorbell()
+	d := newArena(KeyTableOffset).Doorbell()
 	want(t, "rung at the start", d.Rung(), false)
 	slots := []uint32{0, 63, 64, 255, 256, MaxQPs - 1}
 	for _, slot := range slices.Backward(slices.Concat(slots, slots)) {
@@ -31,7 +31,7 @@ func TestDoorbell(t *testing.T) {
 
 func TestWorkQueuesCarryEveryField(t *testing.T) {
 	l := QPLayout{Offset: line, SendDepth: 3, RecvDepth: 3, SendSGE: 2, RecvSGE: 2, Inline: 70}
-	q := make(Arena, l.Offset+l.Size()).QP(l)
+	q := newArena(l.Offset + l.Size()).QP(l)
 	list := []ib.SGE{{Addr: 1, Length: 2, LKey: 3}, {Addr: 4, Length: 5, LKey: 6}}
 	var send Request
 	var recv Receive
@@ -90,4 +90,9 @@ func FuzzGet(f *testing.F) {
 // Two slots in one cache line would make a producer and the reader contend.
 func TestSlotsFillCacheLines(t *testing.T) {
 	want(t, "sizes", []uintptr{unsafe.Sizeof(cqSlot{}), unsafe.Sizeof(sendSlot{}), unsafe.Sizeof(QPShared{}) % line}, "[64 64 0]")
+}
+
+// newArena is aligned, which bytes on the stack need not be.
+func newArena(size uint64) Arena {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&make([]uint64, size/8+1)[0])), size)
 }

@@ -52,6 +52,18 @@ func NewPipe() (r, w FD, err error) {
 	return FD(ends[0]), FD(ends[1]), nil
 }
 
+// EnlargePipe makes a pipe hold at least size bytes.
+func (fd FD) EnlargePipe(size int) error {
+	if size <= os.Getpagesize() {
+		return nil
+	}
+	current, err := unix.FcntlInt(uintptr(fd), unix.F_GETPIPE_SZ, 0)
+	if err == nil && current < size {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size)
+	}
+	return err
+}
+
 // Signal writes one word to a bell or pipe. A failure means that the listener is
 // gone or has plenty to wake it already.
 func (fd FD) Signal(word uint64) {

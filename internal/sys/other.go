@@ -30,6 +30,7 @@ func Unmap([]byte)                                    {}
 func ChangeCore()                                     {}
 func Monotonic() int64                                { return 0 }
 func (FD) Unread() int                                { return 0 }
+func (FD) EnlargePipe(int) error                      { return ErrNotLinux }
 func Yield()                                          {}
 func (FD) Close()                                     {}
 func (FD) Signal(uint64)                              {}

@@ -217,6 +217,8 @@ func overrun(sends, receives int) func(w *world, a, b *end) {
 		}
 		w.is(a.CQ.Resize(100), syscall.EINVAL, "overrun")
 		w.is(errOf(a.PD.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ})), syscall.EINVAL, "overrun")
+		w.ok(bystander.Modify(verbs.QPAttr{}, verbs.AttrState))
+		w.is(bystander.Connect(bystander.Endpoint(), nil), syscall.EINVAL, "overrun")
 		a.forget()
 		a.CQ = a.newCQ(verbs.CQInitAttr{CQE: 1})
 	}
