@@ -42,6 +42,8 @@ var figures = []figure{
 		ucx(ucxLatency, "tag_lat", "-n", pingPongs), 1.3},
 	{"direct-send-rate", megamessages, sendRate(),
 		ucx(ucxRate, "tag_bw", "-n", messages, "-O", window), 1},
+	{"direct-send-rate-singly", megamessages, sendRate("--post-list", "1"),
+		ucx(ucxRate, "tag_bw", "-n", messages, "-O", window), 1},
 	{"direct-write-bandwidth", gigabytes, bandwidth("write_bw"), floor("memcpy_1MiB"), 0.9},
 	{"direct-read-bandwidth", gigabytes, bandwidth("read_bw"), floor("memcpy_1MiB"), 0.9},
 	{"heap-write-bandwidth", gigabytes, bandwidth("write_bw", "--memory", "heap"), floor("process_vm_1MiB"), 0.9},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
@@ -13,31 +14,35 @@ func readStream(l *link, n int) error {
 }
 
 func (l *link) stream(wr []verbs.SendWR, n int) error {
-	for i := range n {
-		if err := l.post(wr, i+1 == n); err != nil {
+	for wrs := slices.Repeat(wr, int(l.list)); n > 0; n -= len(wrs) {
+		wrs = wrs[:min(len(wrs), n)]
+		if err := l.post(wrs, len(wrs) == n); err != nil {
 			return err
 		}
 	}
 	return l.drain()
 }
 
-// sendStream sends, one call for each message, whenever the receiver has a receive
-// posted. It ends when the receiver has polled and checked the last.
+// sendStream sends whenever the receiver has receives posted. It ends when the
+// receiver has polled and checked the last message.
 func sendStream(l *link, n int) error {
 	wrs, slot := l.carrying(verbs.OpSend), int(l.done%l.window)
 	end := l.done + uint64(n)
-	for i, consumed := l.done, l.done; i < end; i++ {
+	for i, consumed := l.done, l.done; i < end; {
 		var err error
 		if i-consumed == l.window {
 			if consumed, err = l.awaitCredits(consumed + 1); err != nil {
 				return err
 			}
 		}
-		l.putStamp(slot, i)
-		if err := l.post(wrs[slot:slot+1], i+1 == end); err != nil {
+		first := slot
+		for stop := i + min(l.list, end-i, consumed+l.window-i, uint64(l.slots-slot)); i < stop; i, slot = i+1, slot+1 {
+			l.putStamp(slot, i)
+		}
+		if err := l.post(wrs[first:slot], i == end); err != nil {
 			return err
 		}
-		if slot++; slot == l.slots {
+		if slot == l.slots {
 			slot = 0
 		}
 	}

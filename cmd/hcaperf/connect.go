@@ -36,6 +36,9 @@ func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*li
 		l.window = uint64(slots)
 	}
 	l.layout, l.signalEvery = newLayout(j.Size, slots), max(1, l.window/4)
+	if l.list = 1; l.test.figure == bandwidth {
+		l.list = min(uint64(j.PostList), l.signalEvery)
+	}
 	pd, err := device.AllocPD()
 	if err != nil {
 		return nil, err

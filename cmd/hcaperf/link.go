@@ -36,7 +36,7 @@ type link struct {
 	theirs                 greeting
 	habit                  *spin.Habit // nil unless the daemon executes the requests
 
-	window, signalEvery         uint64
+	window, list, signalEvery   uint64
 	posted, signaled, completed uint64 // send requests
 	done                        uint64 // iterations of earlier rounds
 
@@ -44,22 +44,20 @@ type link struct {
 	receives []verbs.RecvWR // the same twice over, so that any run of them is one slice
 }
 
-// post posts one request, and signals often enough to keep the send queue moving.
-// It takes a slice because that is what PostSend takes.
-func (l *link) post(wr []verbs.SendWR, signaled bool) error {
-	l.posted++
-	wr[0].WRID, wr[0].Flags = l.posted, 0
+// post posts at most l.list requests, and signals often enough to keep the send queue moving.
+func (l *link) post(wrs []verbs.SendWR, signaled bool) error {
+	l.posted += uint64(len(wrs))
+	last := &wrs[len(wrs)-1]
 	if signaled || l.posted-l.signaled >= l.signalEvery {
-		wr[0].Flags, l.signaled = verbs.SendSignaled, l.posted
+		last.WRID, last.Flags, l.signaled = l.posted, verbs.SendSignaled, l.posted
 	}
-	if _, err := l.qp.PostSend(wr...); err != nil {
-		return err
+	_, err := l.qp.PostSend(wrs...)
+	last.Flags = 0
+	// Making room now, while the messages travel, keeps that off the next ones' path.
+	for err == nil && l.posted-l.completed > l.window-l.list {
+		err = l.reap()
 	}
-	// Making room now, while the message travels, keeps that off the next one's path.
-	if l.posted-l.completed == l.window {
-		return l.reap()
-	}
-	return nil
+	return err
 }
 
 // reap waits for one or more send completions.

@@ -22,11 +22,11 @@ const (
 )
 
 type options struct {
-	size                        cli.Size
-	iters, window, idleQPs      int
-	allSizes, json, srq, events bool
-	path, memory, transport     string
-	duration                    time.Duration
+	size                             cli.Size
+	iters, window, postList, idleQPs int
+	allSizes, json, srq, events      bool
+	path, memory, transport          string
+	duration                         time.Duration
 }
 
 func main() {
@@ -64,6 +64,7 @@ set, and otherwise starts a private one.`,
 	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test; a fifth of it with --all-sizes")
 	flags.IntVar(&o.iters, "iters", 0, "run exactly this many iterations, in place of --duration")
 	flags.IntVar(&o.window, "window", 256, "the most messages in flight in a bandwidth test")
+	flags.IntVar(&o.postList, "post-list", 16, "requests in one call of a bandwidth test, up to a quarter of the window")
 	flags.StringVar(&o.transport, "type", "rc", "the type of queue pair: rc, uc (writes and sends) or ud (send_lat)")
 	flags.BoolVar(&o.srq, "srq", false, "post receives to a shared receive queue")
 	flags.BoolVar(&o.events, "events", false, "sleep on a completion channel, in place of polling")
@@ -79,14 +80,14 @@ set, and otherwise starts a private one.`,
 
 // job is one test at one size.
 type job struct {
-	Test              string
-	Size              int
-	Iters, Window     int
-	Duration          time.Duration
-	Type              verbs.QPType
-	IdleQPs           int
-	Heap, SRQ, Events bool
-	Crowded           bool // the daemon executes requests, and needs one of the cores
+	Test                    string
+	Size                    int
+	Iters, Window, PostList int
+	Duration                time.Duration
+	Type                    verbs.QPType
+	IdleQPs                 int
+	Heap, SRQ, Events       bool
+	Crowded                 bool // the daemon executes requests, and needs one of the cores
 }
 
 var transports = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC, "ud": verbs.UD}
@@ -108,8 +109,8 @@ func (o *options) check(sized bool) error {
 		return cli.Usage("--size is %d; it must be 1 to %d", o.size, rules.MaxMessage)
 	case o.window < 1 || o.window > maxWindow:
 		return cli.Usage("--window is %d; it must be 1 to %d", o.window, maxWindow)
-	case o.iters < 0 || o.duration <= 0:
-		return cli.Usage("--iters and --duration must be positive")
+	case o.iters < 0 || o.duration <= 0 || o.postList < 1:
+		return cli.Usage("--iters, --duration and --post-list must be positive")
 	}
 	return nil
 }
@@ -133,7 +134,8 @@ func (o *options) jobs(names []string, sized bool) ([]job, error) {
 		}
 		for _, size := range o.sizes(t, sized) {
 			jobs = append(jobs, job{
-				Test: name, Size: size, Iters: o.iters, Window: o.window, Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
+				Test: name, Size: size, Iters: o.iters, Window: o.window, PostList: o.postList,
+				Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
 				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path == "daemon" || kind == verbs.UD,
 			})
 		}

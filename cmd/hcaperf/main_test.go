@@ -62,7 +62,7 @@ func TestTableHasEveryTestOnItsLane(t *testing.T) {
 
 func TestJSONHasTheFiguresThatApply(t *testing.T) {
 	for args, lines := range map[string]int{
-		"--size 1": 7, "--size 4099 --memory heap": 7, "--size 100 --path daemon --memory heap": 7,
+		"--size 1": 7, "--size 8 --window 10 --post-list 3": 7, "--size 4099 --memory heap": 7, "--size 100 --path daemon --memory heap": 7,
 		"--size 8 --type uc --srq": 4, "--size 8 --events --idle-qps 3 --window 1": 7, "--all-sizes --type ud": 13,
 	} {
 		out, complaints, status := hcaperf(t, nil, "--json --iters 300 "+args)
