@@ -55,7 +55,7 @@ func (l *Lane) Send(position uint64, data []byte) bool {
 	if !shared {
 		receive.Position = l.shared.Progress.Received
 		receive.WRID, sge = to.receives.First(receive.Position)
-	} else if l.peek() && len(receive.SGList) > 0 {
+	} else if sge = to.sharedReceives.First(receive); sge.Length == 0 && l.peek() && len(receive.SGList) > 0 {
 		sge = receive.SGList[0]
 	}
 	there := to.recentBuffer.At(uint32(sge.LKey), sge.Addr, uint64(sge.Length))

@@ -86,6 +86,21 @@ func (q *SharedQueue) Peek(r *Receive) bool {
 	return false
 }
 
+// First is the short form of Peek, for when the hint is right and no limit is armed.
+// It returns the receive's first entry, or else zero.
+func (q *SharedQueue) First(r *Receive) (sge ib.SGE) {
+	r.Position = atomic.LoadUint64(&q.shared.head)
+	slot := (*struct {
+		srqSlot
+		first ib.SGE
+	})(q.at(r.Position))
+	if atomic.LoadUint64(&slot.word) != srqWord(r.Position, 0) || slot.sges == 0 || atomic.LoadUint32(&q.shared.limit) != 0 {
+		return sge
+	}
+	r.WRID = slot.wrid
+	return slot.first
+}
+
 func (q *SharedQueue) get(position uint64, r *Receive) {
 	slot := q.slot(position)
 	r.WRID, r.Position, r.ordinal = slot.wrid, position, slot.ordinal
