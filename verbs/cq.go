@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/direct"
@@ -18,6 +19,14 @@ import (
 // pollsPerGosched lets an embedded daemon run beside goroutines that poll in a loop.
 // It would otherwise wait 10 ms for one of them to be preempted.
 const pollsPerGosched = 512
+
+// A reader on the heels of a stream takes each cache line from under its producer.
+// So after catching up with one, Wait lets it get ahead. A ping-pong, which has at
+// most two completions at a time, is never delayed.
+const (
+	streamBatch = 3
+	headStart   = 1500 * time.Nanosecond
+)
 
 // WC is a work completion (struct ibv_wc). After a failure only WRID, Status and QPN are meaningful.
 type WC struct {
@@ -70,10 +79,11 @@ type CQ struct {
 	reader     *ring.Reader // nil once closed
 	emptyPolls uint
 
-	habit  spin.Habit
-	parked atomic.Int32
-	wake   chan struct{} // holds a token when a parked waiter should look again
-	done   chan struct{}
+	habit   spin.Habit
+	chasing atomic.Bool // the last Wait caught up with a stream
+	parked  atomic.Int32
+	wake    chan struct{} // holds a token when a parked waiter should look again
+	done    chan struct{}
 }
 
 // CreateCQ makes a completion queue (ibv_create_cq).
@@ -196,9 +206,14 @@ func (cq *CQ) Wait(ctx context.Context, wcs []WC) (int, error) {
 	var pace spin.Waiter
 	if cq.device.crowded.Load() {
 		pace.Habit = &cq.habit
+	} else if cq.chasing.Load() {
+		spin.For(headStart)
 	}
 	for {
 		if n, err := cq.Poll(wcs); n > 0 || err != nil {
+			if chasing := n >= streamBatch && n < len(wcs); chasing != cq.chasing.Load() {
+				cq.chasing.Store(chasing)
+			}
 			return n, err
 		}
 		if !pace.Again() {

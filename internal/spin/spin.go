@@ -41,6 +41,12 @@ var origin = time.Now()
 // Now returns the monotonic time since the process began.
 func Now() time.Duration { return time.Since(origin) }
 
+// For waits for a moment that is too short to sleep, and touches no shared memory.
+func For(d time.Duration) {
+	for end := Now() + d; Now() < end; {
+	}
+}
+
 // A Waiter paces one wait. Its zero value is ready for a peer that executes its own requests.
 type Waiter struct {
 	// Habit is for work that has to pass through the daemon, which may need this very core.
