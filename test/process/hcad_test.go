@@ -160,7 +160,7 @@ func TestHcadLeavesOtherFilesAlone(t *testing.T) {
 	check(t, os.Remove(file))
 
 	_, stderr = run(t, program("hcad", "--socket", filepath.Join(dir, "missing", "hcad.sock")), 1)
-	wantWords(t, stderr, "missing", "no such file or directory")
+	wantWords(t, stderr, "missing", "its directory does not exist")
 	wantEmpty(t, dir)
 }
 
