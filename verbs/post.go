@@ -72,6 +72,8 @@ func (qp *QP) PostSend(wrs ...SendWR) (n int, err error) {
 func (qp *QP) executePlain(wr *SendWR) bool {
 	q, lane, data := &qp.send, qp.lane, wr.Inline
 	switch {
+	case wr.Opcode != OpSend && wr.Opcode != OpRDMAWrite || wr.Flags&^SendSignaled != 0:
+		return false
 	case len(wr.SGList) == 0 && len(data) <= int(qp.layout.Inline):
 	case len(wr.SGList) == 1 && len(data) == 0 && qp.layout.SendSGE > 0:
 		data = lane.Source(&wr.SGList[0])
@@ -79,7 +81,7 @@ func (qp *QP) executePlain(wr *SendWR) bool {
 		return false
 	}
 	signaled := wr.Flags|qp.always == SendSignaled
-	if q.next == q.limit && !q.findRoom() || wr.Flags&^SendSignaled != 0 || signaled && !lane.CanSignal(q.next) {
+	if q.next == q.limit && !q.findRoom() || signaled && !lane.CanSignal(q.next) {
 		return false
 	}
 	done := wr.Opcode == OpSend && lane.Send(q.next, data) || wr.Opcode == OpRDMAWrite && lane.Write(q.next, data, &wr.Remote)

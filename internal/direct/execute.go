@@ -15,10 +15,9 @@ import (
 // reports false, and leaves r and all after it to the daemon.
 func (l *Lane) Execute(r *ring.Request) bool {
 	to, op := &l.route, rules.Of(r.Opcode)
-	if progress := &l.shared.Progress; progress.Packets >= l.stintEnd {
+	if l.shared.Progress.Packets >= l.stintEnd {
 		l.End()
-		l.shared.Enter()
-		l.stintEnd = progress.Packets + packetsPerStint
+		l.beginStint()
 	}
 	signaled, receives := r.Flags&ib.SendSignaled != 0, rules.UsesReceive(op.Kind, op.Imm)
 	// A change to a key is for the daemon alone.
@@ -29,7 +28,13 @@ func (l *Lane) Execute(r *ring.Request) bool {
 	if err != nil || length > maxMessage {
 		return false
 	}
-	if receives && !l.takeReceive(r, op.Kind, length) || !receives && !l.resolve(r, op.Kind, length) || !l.copy(r, op.Kind) {
+	var resolved bool
+	if receives {
+		resolved = l.takeReceive(r, op.Kind, length)
+	} else {
+		resolved = l.resolve(r, op.Kind, length)
+	}
+	if !resolved || !l.copy(r, op.Kind) {
 		return false
 	}
 	l.count(r.Position, length)

@@ -79,9 +79,13 @@ func (l *Lane) Begin(position uint64, opcode ib.Opcode, remoteAddr uint64) bool 
 	if atomic.LoadUint64(&shared.Progress.Sent) != position {
 		return false // earlier requests are still with the daemon
 	}
-	shared.Enter()
-	l.stintEnd = shared.Progress.Packets + packetsPerStint
+	l.beginStint()
 	return true
+}
+
+func (l *Lane) beginStint() {
+	l.shared.Enter()
+	l.stintEnd = l.shared.Progress.Packets + packetsPerStint
 }
 
 func (l *Lane) findRoute(gate uint32) bool {

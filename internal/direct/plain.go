@@ -46,7 +46,7 @@ func (l *Lane) Write(position uint64, data []byte, remote *ib.RemoteAddr) bool {
 // Send performs the request at position, which sends data.
 func (l *Lane) Send(position uint64, data []byte) bool {
 	to, n := &l.route, uint64(len(data))
-	if n-1 >= plainMessage || !l.mayExecute(position) {
+	if n == 0 || n > plainMessage || !l.mayExecute(position) {
 		return false
 	}
 	l.startDelivering()
