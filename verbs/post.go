@@ -52,9 +52,14 @@ func (qp *QP) PostSend(wrs ...SendWR) (n int, err error) {
 	case q.track == nil || qp.shared.State() < StateRTS || qp.device.client.Err() != nil:
 		err = qp.notReady(q, "post send", StateRTS)
 	case len(wrs) > 0 && qp.lane.Begin(q.next, wrs[0].Opcode, wrs[0].Remote.Addr):
-		for n < len(wrs) && (qp.executePlain(&wrs[n]) || qp.execute(&wrs[n])) {
+		for ; n < len(wrs); n++ {
+			if wr := &wrs[n]; !qp.executePlain(wr) {
+				var done bool
+				if done, err = qp.execute(wr); !done {
+					break
+				}
+			}
 			q.next++
-			n++
 		}
 		qp.lane.End()
 	}
@@ -91,10 +96,25 @@ func (qp *QP) executePlain(wr *SendWR) bool {
 	return done
 }
 
-// execute offers any request to the direct lane. Whatever is wrong with it, enqueue reports.
-func (qp *QP) execute(wr *SendWR) bool {
+// execute offers any request to the direct lane. A refusal is final: a second look at
+// a full queue could find room, and would then give the daemon what the lane can do.
+func (qp *QP) execute(wr *SendWR) (done bool, err error) {
+	if wr.Opcode == OpBindMW {
+		return false, nil // preparing it changes the window's key, so only enqueue may
+	}
 	r := requestFor(wr)
-	return wr.Opcode != OpBindMW && qp.prepare(wr, &r) == nil && qp.lane.Execute(&r)
+	if err := qp.prepare(wr, &r); err != nil {
+		return false, qp.refusal(wr, err)
+	}
+	return qp.lane.Execute(&r), nil
+}
+
+// refusal says which request err is about, unless it is the routine full queue.
+func (qp *QP) refusal(wr *SendWR, err error) error {
+	if errors.Is(err, ErrQueueFull) {
+		return err
+	}
+	return qp.device.failed(err, "post send on qp %v: request %d", qp.num, wr.WRID)
 }
 
 // enqueue gives the daemon the requests from wrs[first] on.
@@ -102,6 +122,7 @@ func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
 	for n = first; n < len(wrs); n++ {
 		r := requestFor(&wrs[n])
 		if err = qp.prepare(&wrs[n], &r); err != nil {
+			err = qp.refusal(&wrs[n], err)
 			break
 		}
 		qp.shared.Send.Put(&r)
@@ -113,9 +134,6 @@ func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
 		if !d.crowded.Load() {
 			d.crowded.Store(true)
 		}
-	}
-	if err != nil && !errors.Is(err, ErrQueueFull) {
-		err = d.failed(err, "post send on qp %v: request %d", qp.num, wrs[n].WRID)
 	}
 	return n, err
 }
