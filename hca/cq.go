@@ -227,7 +227,7 @@ func (cq *completionQueue) recover(index int, dead *client) {
 				q.Progress.Received++
 			}
 			if _, busy := q.Busy(); busy {
-				cq.writer.Announce(true)
+				cq.writer.WakeAll()
 			}
 		}
 	}

@@ -61,6 +61,26 @@ func TestArming(t *testing.T) {
 	}
 }
 
+func TestLateAnnouncementGivesNoEvent(t *testing.T) {
+	for _, polled := range []int{0, 1} {
+		q := newCQ(t, 8, 1)
+		events := q.listen(Channel)
+		q.push(0, 1)
+		q.poll(1)
+		q.pushQuietly(0, 1)
+		q.poll(polled)
+		q.Arm(Channel, false)
+		q.writers[0].Announce(true)
+		want(t, "events for a completion from before the arming", len(events()), 0)
+
+		q.pushQuietly(0, 1)
+		q.poll(2)
+		q.Arm(Channel, false)
+		q.writers[0].Announce(false)
+		want(t, "events for one that came between two armings", len(events()), 1)
+	}
+}
+
 func TestOverrunWakesEveryListener(t *testing.T) {
 	q := newCQ(t, 1, 1)
 	channel, waiters := q.listen(Channel), q.listen(Waiters)

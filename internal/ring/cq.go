@@ -52,7 +52,9 @@ var _ [64]byte = [unsafe.Sizeof(cqSlot{})]byte{}
 // cqRingShared is followed by the ring's slots.
 type cqRingShared struct {
 	watched uint32 // the reader polls this ring, and needs no nudge
-	_       [line - 4]byte
+	_       uint32
+	armedAt uint64 // completions before it were there when the channel was armed
+	_       [line - 16]byte
 	head    uint64
 	_       [line - 8]byte
 	tail    uint64 // may lag behind the stamps

@@ -282,6 +282,13 @@ func (r *Reader) Arm(l Listener, solicitedOnly bool) {
 	if solicitedOnly && arm&armedAny == 0 {
 		mode = armedSolicited
 	}
+	if l == Channel && arm&(armedAny|armedSolicited) == 0 {
+		// Their producers may have yet to announce what is there, or has even been polled.
+		r.findReady()
+		for _, s := range r.watched {
+			sys.Release64(&s.armedAt, max(s.next, atomic.LoadUint64(&s.tail)))
+		}
+	}
 	atomic.StoreUint32(word, (arm>>armBits+1)<<armBits|mode)
 }
 

@@ -84,7 +84,13 @@ func (w *Writer) Address(ahead uint64) uintptr {
 // Overrun marks the queue as unusable, and wakes its listeners.
 func (w *Writer) Overrun() {
 	atomic.OrUint32(&w.shared.attention, overrun)
-	w.wake(armedAny | armedSolicited)
+	w.wake(armedAny|armedSolicited, true)
+}
+
+// WakeAll announces whatever a producer that died may have left unannounced.
+func (w *Writer) WakeAll() {
+	sys.Fence()
+	w.wake(armedAny|armedSolicited, true)
 }
 
 // Announce follows one or more completions, and makes sure that the reader notices.
@@ -103,17 +109,19 @@ func (w *Writer) Notify(urgent bool) {
 		wanted |= armedSolicited
 	}
 	if (atomic.LoadUint32(&w.shared.arms[Waiters])|atomic.LoadUint32(&w.shared.arms[Channel]))&wanted != 0 {
-		w.wake(wanted)
+		w.wake(wanted, false)
 	}
 }
 
 // wake signals first and disarms after. The other way round, a producer that
 // stopped in between would keep every other producer from waking the reader. The
 // price is that two may signal for one arming, so events carry its generation.
-func (w *Writer) wake(wanted uint32) {
+func (w *Writer) wake(wanted uint32, always bool) {
 	for listener, pipe := range w.pipes {
 		word := &w.shared.arms[listener]
-		if arm := atomic.LoadUint32(word); arm&wanted != 0 && pipe != sys.NoFD {
+		arm := atomic.LoadUint32(word)
+		news := always || Listener(listener) != Channel || atomic.LoadUint64(&w.ring.armedAt) != atomic.LoadUint64(&w.next)
+		if arm&wanted != 0 && news && pipe != sys.NoFD {
 			disarmed := arm &^ (armedAny | armedSolicited)
 			pipe.Signal(uint64(w.handle)<<32 | uint64(disarmed))
 			atomic.CompareAndSwapUint32(word, arm, disarmed)
