@@ -10,8 +10,8 @@ type GID [16]byte
 
 func (g GID) String() string { return netip.AddrFrom16(g).String() }
 
-// IsMulticast reports whether g names a group.
-func (g GID) IsMulticast() bool { return g[0] == 0xff }
+// IsMulticast reports whether g names a group: it starts with ff, or is an IPv4 group such as ::ffff:239.1.2.3.
+func (g GID) IsMulticast() bool { return netip.AddrFrom16(g).Unmap().IsMulticast() }
 
 // GUID is the unique number of a device or port.
 type GUID uint64

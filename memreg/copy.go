@@ -70,7 +70,29 @@ func Copy(dst, src []Span) error {
 	if len(dst) == 1 && len(src) == 1 {
 		return copySpan(&dst[0], &src[0])
 	}
+	if len(dst) == 1 && worthStaging(&dst[0], src) {
+		return stage(dst, src, dst[0].length)
+	}
+	if len(src) == 1 && worthStaging(&src[0], dst) {
+		return stage(dst, src, src[0].length)
+	}
 	return copyLists(dst, src)
+}
+
+// worthStaging reports whether a second copy costs less than a system call for each piece.
+func worthStaging(whole *Span, pieces []Span) bool {
+	const callCost = 16 << 10 // in bytes copied
+	return !whole.Mapped() && whole.length <= min(bounceSize, uint64(len(pieces)-1)*callCost)
+}
+
+func stage(dst, src []Span, length uint64) error {
+	buffer := bounceBuffers.Get().(*[bounceSize + 8]byte)
+	defer bounceBuffers.Put(buffer)
+	staged := [1]Span{Bytes(buffer[:length])}
+	if err := copyLists(staged[:], src); err != nil {
+		return err
+	}
+	return copyLists(dst, staged[:])
 }
 
 func copyLists(dst, src []Span) error {

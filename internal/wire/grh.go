@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/softhca/softhca/ib"
+import (
+	"net/netip"
+
+	"github.com/softhca/softhca/ib"
+)
 
 // GRH is the global route header, which has the form of an IPv6 header.
 type GRH struct {
@@ -14,7 +18,6 @@ const (
 	grhVersion    = 6
 	grhNextHeader = 0x1b // a base transport header
 	flowLabelMask = 1<<20 - 1
-	icrcSize      = 4
 )
 
 // Put writes the header.
@@ -26,9 +29,20 @@ func (g *GRH) Put(b *[ib.GRHSize]byte) {
 	copy(b[24:], g.Destination[:])
 }
 
-// Parse reads the header at the start of b, and reports whether there is one.
+// Parse reads the header at the start of b, and reports whether there is one. RoCEv2
+// puts an IPv4 header in its second half, and leaves the first undefined.
 func (g *GRH) Parse(b []byte) bool {
-	if len(b) < ib.GRHSize || b[0]>>4 != grhVersion {
+	if len(b) < ib.GRHSize {
+		return false
+	}
+	if ip := b[ib.GRHSize-ipv4Size : ib.GRHSize]; ip[0] == 4<<4|ipv4Size/4 && ipChecksum(ip) == 0 {
+		*g = GRH{
+			Source: netip.AddrFrom4([4]byte(ip[12:])).As16(), Destination: netip.AddrFrom4([4]byte(ip[16:])).As16(),
+			PayloadLength: be.Uint16(ip[2:]) - ipv4Size, TrafficClass: ip[1], HopLimit: ip[8],
+		}
+		return true
+	}
+	if b[0]>>4 != grhVersion {
 		return false
 	}
 	word := be.Uint32(b)
@@ -38,6 +52,3 @@ func (g *GRH) Parse(b []byte) bool {
 	}
 	return true
 }
-
-// Size returns the length of a packet from its base transport header through its ICRC.
-func (o Opcode) Size(payload int) int { return o.Shape().headerSize() + (payload+3)&^3 + icrcSize }

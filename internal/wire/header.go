@@ -41,6 +41,9 @@ const (
 	low24 = 1<<24 - 1
 )
 
+// MinPacket is the size of a base transport header and an ICRC.
+const MinPacket = bthSize + ICRCSize
+
 // The reasons for which Parse refuses a packet.
 var (
 	ErrShort   = errors.New("packet is shorter than its headers and padding")
@@ -59,8 +62,16 @@ func topBit(set bool) byte {
 
 // Append adds the headers, the payload and its padding to b.
 func (h *Header) Append(b, payload []byte) []byte {
-	pad := -len(payload) & 3
-	b = append(b, byte(h.Opcode), topBit(h.Solicited)|byte(pad)<<4)
+	var zeros [3]byte
+	return append(append(h.AppendHeaders(b, len(payload)), payload...), zeros[:Padding(len(payload))]...)
+}
+
+// Padding returns how many zeros follow a payload.
+func Padding(payload int) int { return -payload & 3 }
+
+// AppendHeaders adds what precedes a payload of the given length.
+func (h *Header) AppendHeaders(b []byte, payload int) []byte {
+	b = append(b, byte(h.Opcode), topBit(h.Solicited)|byte(Padding(payload))<<4)
 	b = be.AppendUint16(b, uint16(h.PKey))
 	b = be.AppendUint32(b, uint32(h.DestQPN)&low24)
 	b = be.AppendUint32(b, uint32(topBit(h.AckReq))<<24|uint32(h.PSN)&low24)
@@ -87,8 +98,20 @@ func (h *Header) Append(b, payload []byte) []byte {
 	if s.Imm || s.Inv {
 		b = be.AppendUint32(b, h.Imm)
 	}
-	var zeros [3]byte
-	return append(append(b, payload...), zeros[:pad]...)
+	return b
+}
+
+// headerSizes is by opcode.
+var headerSizes = func() (sizes [256]uint8) {
+	for op, s := range shapes {
+		sizes[op] = uint8(s.headerSize())
+	}
+	return sizes
+}()
+
+// Size returns the length of a packet from its base transport header through its ICRC.
+func (o Opcode) Size(payload int) int {
+	return int(headerSizes[o]) + payload + Padding(payload) + ICRCSize
 }
 
 func (s Shape) headerSize() int {
@@ -116,7 +139,7 @@ func (h *Header) Parse(b []byte) (payload []byte, err error) {
 	switch {
 	case b[1]&0x0f != 0:
 		return nil, ErrVersion
-	case len(b) < s.headerSize()+pad:
+	case len(b) < int(headerSizes[b[0]])+pad:
 		return nil, ErrShort
 	case len(b)%4 != 0:
 		return nil, ErrPadding

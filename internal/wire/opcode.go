@@ -1,5 +1,5 @@
-// Package wire describes the transport headers of InfiniBand and RoCE packets,
-// and turns them into bytes and back.
+// Package wire describes InfiniBand and RoCEv2 packets and the connection manager's
+// messages, and turns them into bytes and back.
 package wire
 
 import "fmt"
