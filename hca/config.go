@@ -3,17 +3,21 @@ package hca
 import (
 	"cmp"
 	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/udp"
 )
 
 const (
-	maxDevices = 64
-	maxPorts   = 8
-	maxPKeys   = 128
-	// linkOverhead is what the headers of RoCE take from a link's MTU.
-	linkOverhead = 80
+	maxDevices       = 64
+	maxPorts         = 8
+	maxPKeys         = 128
+	maxAllowed       = 1024
+	defaultCMTimeout = 30 * time.Second
 
 	defaultPKey ib.PKey = 0xffff
 )
@@ -30,12 +34,24 @@ type Config struct {
 	// System lets every user connect, and keeps them apart. It implies NoDirect.
 	System bool
 
-	// Devices is how many there are, named from hca0, up to 64. The default is 1.
+	// Listen makes the ports RoCEv2 ports, which use UDP port 4791. It has an entry for each: an
+	// address, an interface or a subnet. By default they are InfiniBand ports, and no network is used.
+	Listen []string
+	// Allow, if not empty, lists the only sources whose packets are taken.
+	Allow []netip.Prefix
+	// Workers is how many sockets receive for each RoCE port: 1, 2, 4 or 8. With more than
+	// the default of 1, each has a goroutine, which pays only if it has a core to itself.
+	Workers int
+	// CMTimeout is how long rdma_cm repeats a message that gets no answer. The default is 30 s.
+	CMTimeout time.Duration
+
+	// Devices is how many there are, named from hca0, up to 64. The default is 1, or what Listen needs.
 	Devices int
 	// Ports is how many each device has, up to 8. The default is 1. All are on one subnet.
 	Ports int
 	// MTU is every port's, in bytes: 256, 512, 1024, 2048 or, by default, 4096. Any
-	// other number is taken as an Ethernet MTU, so that 1500 gives 1024.
+	// other number is taken as an Ethernet MTU, so that 1500 gives 1024. With Listen
+	// the default is the largest that the interfaces carry.
 	MTU int
 	// PKeys follow 0xffff in every port's partition table.
 	PKeys []ib.PKey
@@ -44,31 +60,95 @@ type Config struct {
 	MemlockLimit uint64
 }
 
-// check returns c with its defaults filled in, and the ports' MTU.
-func (c *Config) check() (cfg Config, mtu ib.MTU, err error) {
+// settings are a Config with its defaults filled in.
+type settings struct {
+	Config
+	mtu    ib.MTU
+	places []udp.Place // by port; nil on InfiniBand
+}
+
+func (c *Config) check() (s settings, err error) {
 	if c != nil {
-		cfg = *c
+		s.Config = *c
 	}
-	cfg.Devices, cfg.Ports, cfg.MTU = cmp.Or(cfg.Devices, 1), cmp.Or(cfg.Ports, 1), cmp.Or(cfg.MTU, ib.MTU4096.Bytes())
-	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	cfg.NoDirect = cfg.NoDirect || cfg.System
-	cfg.PKeys = append([]ib.PKey{defaultPKey}, cfg.PKeys...)
-	for code := ib.MTU256; code <= ib.MTU4096; code++ {
-		if code.Bytes() == cfg.MTU || code.Bytes()+linkOverhead <= cfg.MTU {
-			mtu = code
-		}
-	}
-	if mtu == 0 {
-		err = errs.Invalid("the MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or an Ethernet MTU of at least %d",
-			cfg.MTU, ib.MTU256.Bytes()+linkOverhead)
-	}
-	for _, key := range cfg.PKeys {
+	s.Ports = cmp.Or(s.Ports, 1)
+	s.Devices = cmp.Or(s.Devices, max(len(s.Listen)/max(s.Ports, 1), 1))
+	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
+	s.CMTimeout = cmp.Or(s.CMTimeout, defaultCMTimeout)
+	s.NoDirect = s.NoDirect || s.System
+	s.PKeys = append([]ib.PKey{defaultPKey}, s.PKeys...)
+	for _, key := range s.PKeys {
 		if !key.Admits(key | 0x8000) {
 			err = errs.Invalid("P_Key %v names no partition; its low 15 bits must not be 0", key)
 		}
 	}
-	return cfg, mtu, cmp.Or(err,
-		checkRange("the number of devices", int64(cfg.Devices), 1, maxDevices),
-		checkRange("the number of ports", int64(cfg.Ports), 1, maxPorts),
-		checkRange("the number of added P_Keys", int64(len(cfg.PKeys)-1), 0, maxPKeys-1))
+	if s.CMTimeout < time.Millisecond || s.CMTimeout > time.Hour {
+		err = errs.Invalid("the time-out of rdma_cm is %v; it must be 1ms to 1h", s.CMTimeout)
+	}
+	err = cmp.Or(err,
+		checkRange("the number of devices", int64(s.Devices), 1, maxDevices),
+		checkRange("the number of ports", int64(s.Ports), 1, maxPorts),
+		checkRange("the number of added P_Keys", int64(len(s.PKeys)-1), 0, maxPKeys-1))
+	if err == nil {
+		err = s.checkNetwork()
+	}
+	if err == nil {
+		err = s.chooseMTU()
+	}
+	return s, err
+}
+
+func (s *settings) checkNetwork() error {
+	switch {
+	case len(s.Listen) == 0 && (len(s.Allow) > 0 || s.Workers != 0):
+		return errs.Invalid("allowed sources and workers are for RoCE ports; give an address to listen at too")
+	case len(s.Listen) > 0 && len(s.Listen) != s.Devices*s.Ports:
+		return errs.Invalid("each RoCE port needs an address of its own to listen at, and there are %d for %d ports", len(s.Listen), s.Devices*s.Ports)
+	case !slices.Contains([]int{0, 1, 2, 4, 8}, s.Workers):
+		return errs.Invalid("the number of workers is %d; it must be 1, 2, 4 or 8", s.Workers)
+	}
+	s.Workers, s.Allow = cmp.Or(s.Workers, 1), slices.Clone(s.Allow)
+	for i, prefix := range s.Allow {
+		if prefix.Addr().Is4In6() { // as a GID is written
+			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+		}
+		if !prefix.IsValid() {
+			return errs.Invalid("the allowed source %v is not a prefix, such as 10.0.0.0/24", s.Allow[i])
+		}
+		s.Allow[i] = prefix.Masked()
+	}
+	for _, name := range s.Listen {
+		place, err := udp.Find(name)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(s.places, func(p udp.Place) bool { return p.Address == place.Address }) {
+			return errs.Invalid("two ports would listen at %v; each needs an address of its own", place.Address)
+		}
+		s.places = append(s.places, place)
+	}
+	return checkRange("the number of allowed sources", int64(len(s.Allow)), 0, maxAllowed)
+}
+
+func (s *settings) chooseMTU() error {
+	overhead := udp.Overhead(netip.Addr{})
+	for _, p := range s.places {
+		overhead = max(overhead, udp.Overhead(p.Address))
+	}
+	asked := cmp.Or(s.MTU, ib.MTU4096.Bytes())
+	if s.mtu = udp.FitMTU(asked); s.mtu.Bytes() != asked {
+		s.mtu = udp.FitMTU(asked - overhead)
+	}
+	if s.mtu == 0 {
+		return errs.Invalid("the MTU is %d; it must be 256, 512, 1024, 2048 or 4096, or an Ethernet MTU of at least %d",
+			s.MTU, ib.MTU256.Bytes()+overhead)
+	}
+	for _, p := range s.places {
+		if s.MTU != 0 && s.mtu > p.MTU() {
+			return errs.Invalid("an MTU of %v needs a link MTU of %d, and that of %s is %d; raise that, or ask for at most %v",
+				s.mtu, s.mtu.Bytes()+udp.Overhead(p.Address), p.Interface, p.LinkMTU, p.MTU())
+		}
+		s.mtu = min(s.mtu, p.MTU())
+	}
+	return nil
 }

@@ -3,18 +3,13 @@ package hca
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/qp"
 )
-
-// maxGroupSize bounds the copies that one datagram makes.
-const maxGroupSize = 1024
 
 type addressHandle struct {
 	av ib.AHAttr
@@ -62,76 +57,29 @@ func (q *queuePair) Address(handle uint32) (*ib.AHAttr, error) {
 	}
 }
 
-func (cl *client) attachMcast(c *call, request ctl.Membership) error {
-	a, group := cl.adapter, request.Group
-	q, err := cl.qp(request.QPN)
-	switch {
-	case err != nil:
-		return err
-	case q.kind != ib.UD:
-		return errs.Invalid("only a UD queue pair can join a group, and this one is %v", q.kind)
-	case !group.GID.IsMulticast() || !group.LID.IsMulticast():
-		return errs.Invalid("GID %v with LID %#x is no group; the GID must start with ff, and the LID be 0xc000 to 0xfffe", group.GID, group.LID)
-	case slices.Contains(q.groups, group):
-		return c.reply()
-	case cl.memberships >= maxMemberships || len(a.groups[group]) >= maxGroupSize:
-		return errs.New(syscall.ENOMEM, "the limit of %d attachments, or of %d queue pairs in a group, is reached", maxMemberships, maxGroupSize)
-	}
-	q.groups, a.groups[group] = append(q.groups, group), append(a.groups[group], q)
-	cl.memberships++
-	return c.reply()
-}
-
-func (cl *client) detachMcast(c *call, request ctl.Membership) error {
-	q, err := cl.qp(request.QPN)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(q.groups, request.Group) {
-		return errs.Invalid("it is not attached to GID %v with LID %#x", request.Group.GID, request.Group.LID)
-	}
-	q.leave(request.Group)
-	return c.reply()
-}
-
-func (q *queuePair) leave(group ctl.Group) {
-	groups := q.client.adapter.groups
-	q.groups = slices.DeleteFunc(q.groups, func(g ctl.Group) bool { return g == group })
-	if groups[group] = slices.DeleteFunc(groups[group], func(m *queuePair) bool { return m == q }); len(groups[group]) == 0 {
-		delete(groups, group)
-	}
-	q.client.memberships--
-}
-
 // carryDatagram delivers a UD packet, and returns how many copies that took.
 func (a *adapter) carryDatagram(from *queuePair, p *qp.Packet) (copies int) {
 	av := p.Address
-	p.SLID = from.port.lid
-	if av.IsGlobal {
+	if p.SLID = from.port.lid; av.IsGlobal {
 		p.GRH = &a.grh
-		(&wire.GRH{
-			Source: from.port.gids[av.GRH.SGIDIndex], Destination: av.GRH.DGID, PayloadLength: uint16(p.Opcode.Size(int(p.Length))),
-			FlowLabel: av.GRH.FlowLabel, TrafficClass: av.GRH.TrafficClass, HopLimit: av.GRH.HopLimit,
-		}).Put(p.GRH)
+		from.port.putGRH(p.GRH, av, p.Opcode.Size(int(p.Length)))
 	}
-	if !av.DLID.IsMulticast() {
-		remote, err := a.findPort(from.port, av)
-		a.carryTo(from, remote, err, p)
-		return 1
+	if from.port.link == nil && av.DLID.IsMulticast() || from.port.link != nil && av.GRH.DGID.IsMulticast() {
+		return a.carryToGroup(from, p)
 	}
+	to := a.locate(from.port, av)
+	a.carryTo(from, &to, p)
+	return 1
+}
 
-	members := a.groups[ctl.Group{GID: av.GRH.DGID, LID: av.DLID}]
-	switch {
-	case !av.IsGlobal || p.DestQPN != ib.MulticastQPN:
-		from.dropped(nil, p, errors.New("a datagram to a group needs an address handle with IsGlobal, and MulticastQPN as its QPN"))
-	case len(members) == 0:
-		from.dropped(nil, p, fmt.Errorf("no queue pair is attached to GID %v with LID %#x", av.GRH.DGID, av.DLID))
-	default:
-		for _, to := range members {
-			if a.deliver(from, to, p) == qp.Unreadable {
-				break
-			}
-		}
+// putGRH writes what the receiver of a datagram from p finds before its payload.
+func (p *port) putGRH(b *[ib.GRHSize]byte, av *ib.AHAttr, size int) {
+	if to := wire.Address(av.GRH.DGID); p.link != nil && to.Is4() == p.address.Is4() {
+		(&wire.Envelope{Source: p.address, Destination: to, TOS: av.GRH.TrafficClass, TTL: udp.Hops}).PutGRH(b, size)
+		return
 	}
-	return max(len(members), 1)
+	(&wire.GRH{
+		Source: p.gids[av.GRH.SGIDIndex], Destination: av.GRH.DGID, PayloadLength: uint16(size),
+		FlowLabel: av.GRH.FlowLabel, TrafficClass: av.GRH.TrafficClass, HopLimit: av.GRH.HopLimit,
+	}).Put(b)
 }

@@ -2,11 +2,8 @@ package hca
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
-	"slices"
 	"syscall"
 
 	"github.com/softhca/softhca/ib"
@@ -14,6 +11,7 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/memreg"
 	"github.com/softhca/softhca/qp"
 )
@@ -38,39 +36,16 @@ type device struct {
 	ports []*port
 }
 
-type port struct {
-	device *device
-	num    int
-	lid    ib.LID
-	mtu    ib.MTU
-	gids   []ib.GID
-	pkeys  []ib.PKey
-	up     bool
-
-	badPKeys, qkeyViolations uint64
-}
-
-func (p *port) String() string { return fmt.Sprintf("%s port %d", p.device.name, p.num) }
-
-func (p *port) state() ib.PortState {
-	if p.up {
-		return ib.PortActive
-	}
-	return ib.PortDown
-}
-
-func (a *adapter) addDevice(mtu ib.MTU) {
+func (a *adapter) addDevice() error {
 	// The first byte marks the GUID as locally administered, and the last is left for ports.
 	d := &device{name: fmt.Sprintf("hca%d", len(a.devices)), guid: ib.GUID(0x02<<56 | rand.Uint64()>>16<<8)}
-	for num := 1; num <= a.config.Ports; num++ {
-		lid := ib.LID(len(a.ports) + 1)
-		linkLocal := ib.GID{0xfe, 0x80}
-		binary.BigEndian.PutUint64(linkLocal[8:], uint64(d.guid)+uint64(num))
-		loopback := netip.AddrFrom4([4]byte{127, 0, byte(lid >> 8), byte(lid)}).As16()
-		p := &port{device: d, num: num, lid: lid, mtu: mtu, gids: []ib.GID{linkLocal, loopback}, pkeys: a.config.PKeys, up: true}
-		d.ports, a.ports = append(d.ports, p), append(a.ports, p)
+	for range a.config.Ports {
+		if err := a.addPort(d); err != nil {
+			return err
+		}
 	}
 	a.devices = append(a.devices, d)
+	return nil
 }
 
 func (a *adapter) device(index int64) (*device, error) {
@@ -96,64 +71,10 @@ func (d *device) checkAV(av ib.AHAttr) error {
 	err = checkRange("AV.SL", int64(av.SL), 0, 15)
 	if av.IsGlobal {
 		err = cmp.Or(err, checkRange("AV.GRH.SGIDIndex", int64(av.GRH.SGIDIndex), 0, int64(len(p.gids)-1)))
+	} else if p.link != nil {
+		err = errs.Invalid("%v is a RoCE port, which has no LIDs; set AV.IsGlobal, and the peer's GID in AV.GRH.DGID", p)
 	}
 	return err
-}
-
-// findPort returns the port that an address vector leads to from another.
-func (a *adapter) findPort(from *port, av *ib.AHAttr) (*port, error) {
-	if av.DLID == 0 || int(av.DLID) > len(a.ports) {
-		if av.IsGlobal {
-			return nil, fmt.Errorf("no port has the address vector's LID, %d, so GID %v cannot be reached from GID %v",
-				av.DLID, av.GRH.DGID, from.gids[av.GRH.SGIDIndex])
-		}
-		return nil, fmt.Errorf("no port has the address vector's LID, %d", av.DLID)
-	}
-	p := a.ports[av.DLID-1]
-	if av.IsGlobal && !slices.Contains(p.gids, av.GRH.DGID) {
-		return nil, fmt.Errorf("GID %v cannot be reached from GID %v: the port with LID %d has GID %v",
-			av.GRH.DGID, from.gids[av.GRH.SGIDIndex], p.lid, p.gids[0])
-	}
-	return p, nil
-}
-
-// setPort answers once nothing more can pass through a port that goes down.
-func (s *session) setPort(c *call, request ctl.SetPort) error {
-	a := s.adapter
-	if !s.user.isAdmin() {
-		return errs.New(syscall.EPERM, "only root and the daemon's own user may change a port, which all users share")
-	}
-	d, err := a.device(request.Device)
-	if err != nil {
-		return err
-	}
-	p, err := d.port(request.Port)
-	if err != nil {
-		return err
-	}
-	var affected []*queuePair
-	for _, q := range a.qps {
-		if q.port == p {
-			affected = append(affected, q)
-		}
-	}
-	if p.up != request.Up {
-		p.up = request.Up
-		a.config.Logger.Info("port changed", "port", p, "state", p.state())
-		kind := map[bool]ib.EventType{true: ib.EventPortActive, false: ib.EventPortErr}[p.up]
-		for _, cl := range a.clients {
-			if cl.device == d {
-				cl.raise(event{kind: kind, object: uint32(p.num)})
-			}
-		}
-	}
-	a.quiesce(nil, "changing a port", affected, func() {
-		for _, q := range affected {
-			a.reconsider(q)
-		}
-		_ = c.reply()
-	})
-	return nil
 }
 
 func (s *session) queryDevice(c *call, request ctl.Index) error {
@@ -178,9 +99,9 @@ func (cl *client) queryPort(c *call, request ctl.Index) error {
 		return err
 	}
 	return c.reply(ctl.Port{
-		State: p.state(), LinkLayer: ib.LinkLayerInfiniBand, MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
+		State: p.state(), LinkLayer: p.linkLayer(), MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
 		MaxMsgSize: rules.MaxMessage, GIDTableLen: uint32(len(p.gids)), PKeyTableLen: uint32(len(p.pkeys)),
-		BadPKeys: p.badPKeys, QKeyViolations: p.qkeyViolations,
+		BadPKeys: p.counts.drops[udp.BadPKey], QKeyViolations: p.counts.qkeyViolations,
 	})
 }
 

@@ -23,11 +23,17 @@ func decoding[Receiver, Request any](handle func(Receiver, *call, Request) error
 type nothing struct{}
 
 var sessionHandlers = map[ctl.Op]handler[*session]{
-	ctl.OpHello:       decoding((*session).hello),
-	ctl.OpQueryDevice: decoding((*session).queryDevice),
-	ctl.OpInspect:     decoding((*session).inspect),
-	ctl.OpSetPort:     decoding((*session).setPort),
-	ctl.OpOpen:        decoding((*session).open),
+	ctl.OpHello:        decoding((*session).hello),
+	ctl.OpQueryDevice:  decoding((*session).queryDevice),
+	ctl.OpInspect:      decoding((*session).inspect),
+	ctl.OpSetPort:      decoding((*session).setPort),
+	ctl.OpCount:        decoding((*session).count),
+	ctl.OpSetMishaps:   decoding((*session).setMishaps),
+	ctl.OpStartCapture: decoding((*session).startCapture),
+	ctl.OpStopCapture:  decoding((*session).stopCapture),
+	ctl.OpPing:         decoding((*session).ping),
+	ctl.OpCMOpen:       decoding((*session).openCM),
+	ctl.OpOpen:         decoding((*session).open),
 }
 
 var clientHandlers = map[ctl.Op]handler[*client]{
@@ -66,12 +72,32 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpDeallocMW:      decoding((*client).deallocMW),
 }
 
+var cmHandlers = map[ctl.Op]handler[*cmChannel]{
+	ctl.OpCMNextEvent:  decoding((*cmChannel).nextEvent),
+	ctl.OpCMCreate:     decoding((*cmChannel).create),
+	ctl.OpCMBind:       decoding((*cmChannel).bind),
+	ctl.OpCMResolve:    decoding((*cmChannel).resolve),
+	ctl.OpCMListen:     decoding((*cmChannel).listen),
+	ctl.OpCMConnect:    decoding((*cmChannel).connect),
+	ctl.OpCMAccept:     decoding((*cmChannel).accept),
+	ctl.OpCMReject:     decoding((*cmChannel).reject),
+	ctl.OpCMDisconnect: decoding((*cmChannel).disconnect),
+	ctl.OpCMGroup:      decoding((*cmChannel).group),
+	ctl.OpCMDestroy:    decoding((*cmChannel).destroy),
+}
+
 func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {
 	if !s.greeted && op != ctl.OpHello {
 		return errs.New(syscall.EPROTO, "the first request must be a hello")
 	}
 	if handle, found := sessionHandlers[op]; found {
 		return handle(s, c, body)
+	}
+	if handle, found := cmHandlers[op]; found {
+		if s.events == nil {
+			return errs.New(syscall.EBADF, "rdma_cm is not open on this connection")
+		}
+		return handle(s.events, c, body)
 	}
 	handle, found := clientHandlers[op]
 	switch {

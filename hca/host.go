@@ -31,8 +31,8 @@ type Host struct {
 // Start starts a host which, by default, has one device, hca0, with one active port.
 // It is ready for clients when Start returns.
 //
-// It fails with EADDRINUSE if another host is using the socket, and replaces one
-// that a dead host left behind.
+// It fails with EADDRINUSE if another host is using the socket, or an address to listen
+// at. It replaces a socket that a dead host left behind.
 func Start(cfg *Config) (*Host, error) {
 	h, err := start(cfg)
 	if err != nil {
@@ -45,7 +45,7 @@ func start(given *Config) (h *Host, err error) {
 	if err := sys.Supported(); err != nil {
 		return nil, err
 	}
-	cfg, mtu, err := given.check()
+	cfg, err := given.check()
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func start(given *Config) (h *Host, err error) {
 		h.bell.Close()
 		return nil, err
 	}
-	a, err := newAdapter(cfg, mtu, h.listener.fd, h.bell)
+	a, err := newAdapter(cfg, h.listener.fd, h.bell)
 	if err != nil {
 		_ = h.release()
 		return nil, err

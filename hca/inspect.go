@@ -13,17 +13,22 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/qp"
 )
 
 // maxUnread is about two replies. The kernel may still count one that is just being read.
 const maxUnread = 2048
 
-// inspect answers with a report, in a file because it may be of any size.
-func (s *session) inspect(c *call, _ nothing) error {
-	if s.fd.Unread() > maxUnread {
+func (s *session) inspect(c *call, _ nothing) error { return c.replyJSON(s.adapter.report(s.user)) }
+
+// replyJSON answers with a file, because a report may be of any size.
+func (c *call) replyJSON(report any) error {
+	if c.session.fd.Unread() > maxUnread {
 		return errs.New(syscall.EAGAIN, "earlier replies are unread, and each may hold a report in memory; read those first")
 	}
-	text, err := json.Marshal(s.adapter.report(s.user))
+	text, err := json.Marshal(report)
 	if err != nil {
 		return err
 	}
@@ -45,7 +50,7 @@ func (a *adapter) report(asker *user) *ctl.Report {
 		r.Ports = append(r.Ports, ctl.PortReport{
 			Device: p.device.name, Port: p.num, State: p.state().String(), LID: uint16(p.lid), MTU: p.mtu.Bytes(),
 			GUID: p.device.guid.String(), GIDs: texts(p.gids), PKeys: texts(p.pkeys),
-			BadPKeys: p.badPKeys, QKeyViolations: p.qkeyViolations,
+			LinkLayer: p.linkLayer().String(), Address: p.address.String(), BadPKeys: p.counts.drops[udp.BadPKey], QKeyViolations: p.counts.qkeyViolations,
 		})
 	}
 	for _, u := range a.users {
@@ -106,6 +111,9 @@ func (q *queuePair) report() ctl.QPReport {
 		State: attr.State.String(), PD: q.pd.handle, PeerLID: uint16(attr.AV.DLID), Peer: uint32(q.dest),
 		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters(),
 	}
+	if q.home.link != nil && q.connected() {
+		r.PeerAddress = wire.Address(attr.AV.GRH.DGID).String()
+	}
 	r.Sends, r.Receives = q.machine.InHand()
 	nextSend, nextRecv := q.nextSend, q.nextRecv
 	if !q.out.withDaemon() {
@@ -147,6 +155,6 @@ func published(depth int, next uint64, has func(uint64) bool) int {
 func (q *queuePair) counters() ctl.Counters {
 	stats := q.machine.Stats()
 	return ctl.Counters{
-		Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.RNRNAKsReceived, Timeouts: stats.Timeouts, Drops: q.drops,
+		Direct: q.direct, Daemon: stats.Requests - q.direct, RNRNAKs: stats.NAKsReceived[qp.NAKNotReady], Timeouts: stats.Timeouts, Drops: q.drops,
 	}
 }

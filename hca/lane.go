@@ -40,8 +40,8 @@ func (a *adapter) lend(q *queuePair) {
 		return
 	}
 	to := a.qps[q.dest]
-	if to == nil || !to.client.direct || q.holds+to.holds > 0 || q.remote != to.port || to.inherited ||
-		!qp.InStep(q.machine, to.machine) || barred(q, to) != nil || q.Send.Has(q.nextSend) {
+	if to == nil || !to.client.direct || q.holds+to.holds > 0 || q.remote == nil || q.remote != to.port || to.inherited ||
+		!qp.InStep(q.machine, to.machine) || barred(q, to) != nil || q.Send.Has(q.nextSend) || a.captured(q.client.user, nil) {
 		return
 	}
 	if q.out == nil {
@@ -106,7 +106,10 @@ func (l *lane) reclaim() {
 // fold tells both machines what the poster has done since the last time.
 func (l *lane) fold(p ring.Progress) {
 	requests := p.Sent - l.folded.Sent
-	qp.Bypassed(l.from.machine, l.to.machine, requests, p.Packets-l.folded.Packets, p.Bytes-l.folded.Bytes)
+	qp.Bypassed(l.from.machine, l.to.machine, qp.Traffic{
+		Requests: requests, Packets: p.Packets - l.folded.Packets, Bytes: p.Bytes - l.folded.Bytes,
+		FetchedPackets: p.FetchedPackets - l.folded.FetchedPackets, FetchedBytes: p.FetchedBytes - l.folded.FetchedBytes,
+	})
 	l.from.direct += requests
 	l.folded = p
 }

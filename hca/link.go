@@ -6,6 +6,7 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/qp"
 )
 
@@ -26,17 +27,23 @@ func (a *adapter) carry(from *queuePair, p *qp.Packet) (copies int) {
 	if from.kind == ib.UD {
 		return a.carryDatagram(from, p)
 	}
-	a.carryTo(from, from.remote, from.unreachable, p)
+	a.carryTo(from, &from.destination, p)
 	return 1
 }
 
-// carryTo takes a packet to the port that its address leads to, unless that is unreachable.
-func (a *adapter) carryTo(from *queuePair, remote *port, unreachable error, p *qp.Packet) {
+// carryTo takes a packet to where its address leads.
+func (a *adapter) carryTo(from *queuePair, d *destination, p *qp.Packet) {
+	if len(a.captures) > 0 && d.remote != nil {
+		a.captureCarried(from, d.remote, p)
+	}
 	switch to := a.qps[p.DestQPN]; {
-	case unreachable != nil:
-		from.dropped(nil, p, unreachable)
-	case to == nil || to.port != nil && to.port != remote:
-		from.dropped(nil, p, a.whyAbsent(from, remote, p.DestQPN))
+	case d.unreachable != nil:
+		from.lost(udp.Unreachable, p, d.unreachable)
+	case d.isFar():
+		a.transmit(from, d.far, p)
+	case to == nil || to.port != nil && to.port != d.remote:
+		d.remote.counts.drops[udp.UnknownQP]++
+		from.dropped(nil, p, a.whyAbsent(from, d.remote, p.DestQPN))
 	default:
 		a.deliver(from, to, p)
 	}
@@ -53,14 +60,21 @@ func (a *adapter) whyAbsent(from *queuePair, remote *port, num ib.QPN) error {
 			fate = fmt.Sprintf("it was closed by pid %d", e.pid)
 		}
 	}
-	return fmt.Errorf("the port with LID %d has no qp %v: %s", remote.lid, num, fate)
+	return fmt.Errorf("the port with %s has no qp %v: %s", remote.name(), num, fate)
 }
 
 func (a *adapter) deliver(from, to *queuePair, p *qp.Packet) qp.Verdict {
 	strangers := from.client.user != to.client.user
 	if why := barred(from, to); why != nil {
-		if from.port.up && to.port != nil && !from.pkey.Admits(to.pkey) {
-			to.port.badPKeys++
+		switch {
+		case !from.port.up:
+			from.port.counts.drops[udp.PortDown]++
+		case !to.port.up:
+			to.port.counts.drops[udp.PortDown]++
+		case !from.pkey.Admits(to.pkey):
+			to.port.counts.drops[udp.BadPKey]++
+		default:
+			to.port.counts.drops[udp.WrongSource]++
 		}
 		from.dropped(to, p, why)
 		return qp.Refused
@@ -80,7 +94,7 @@ func (a *adapter) deliver(from, to *queuePair, p *qp.Packet) qp.Verdict {
 		from.dropped(to, p, connectedElsewhere(from, to))
 	case verdict != qp.Accepted:
 		if verdict == qp.BadQKey {
-			to.port.qkeyViolations++
+			to.port.counts.qkeyViolations++
 		}
 		if why := to.machine.ExplainVerdict(verdict, p); why != nil {
 			from.dropped(to, p, why)
@@ -106,15 +120,13 @@ func barred(from, to *queuePair) error {
 	case to.unreachable != nil:
 		return fmt.Errorf("the peer, qp %v, cannot answer: %w", to.num, to.unreachable)
 	case to.remote != from.port:
-		return fmt.Errorf("the peer, qp %v, is connected to LID %d, and this end is at LID %d", to.num, to.remote.lid, from.port.lid)
+		return fmt.Errorf("the peer, qp %v, is connected to %s, and this end is at %s", to.num, to.name(), from.port.name())
 	case to.dest != from.num && from.client.user != to.client.user:
 		// Hardware would take the packet. Here one user cannot break into another's connection.
 		return connectedElsewhere(from, to)
 	}
 	return nil
 }
-
-func (q *queuePair) connected() bool { return q.remote != nil || q.unreachable != nil }
 
 func connectedElsewhere(from, to *queuePair) error {
 	return fmt.Errorf("the peer, qp %v, is connected to qp %v, and answers there; its DestQPN must be %v", to.num, to.dest, from.num)
@@ -124,6 +136,12 @@ var (
 	errWithheld   = errors.New("the peer belongs to another user, who can see why with \"hcactl errors\"")
 	errNotItsPeer = errors.New("the peer belongs to another user, and is not connected to this queue pair")
 )
+
+// lost counts and explains a packet that did not leave q's port.
+func (q *queuePair) lost(cause udp.Cause, p *qp.Packet, why error) {
+	q.port.counts.drops[cause]++
+	q.dropped(nil, p, why)
+}
 
 // dropped explains a silent drop to its sender q, and to its receiver if there is one.
 func (q *queuePair) dropped(to *queuePair, p *qp.Packet, why error) {

@@ -2,15 +2,21 @@ package hca
 
 import (
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/cm"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/qp"
 )
 
@@ -24,27 +30,39 @@ const (
 // adapter is all of a host's state. One goroutine, the loop, owns it, and never
 // waits for a client.
 type adapter struct {
-	config     Config
+	config     settings
 	namespaces sys.Namespaces
 	devices    []*device
 	ports      []*port // by LID, from 1
+	links      []*port // those that are on a network
 	users      map[int]*user
 	groups     map[ctl.Group][]*queuePair
 
-	poller      *sys.Poller
-	listener    sys.FD
-	acceptAgain timer
-	sessions    map[sys.FD]*session
-	clients     []*client // those whose doorbells count
-	called      bool      // since the last turn of the loop
-	lastCall    time.Duration
-	callHabit   spin.Habit
-	releasing   sync.WaitGroup
+	poller                 *sys.Poller
+	bell                   sys.FD
+	listener               sys.FD
+	acceptAgain            timer
+	sessions               map[sys.FD]*session
+	clients                []*client // those whose doorbells count
+	called                 bool      // since the last turn of the loop
+	lastCall               time.Duration
+	callHabit, packetHabit spin.Habit
+	releasing              sync.WaitGroup
 
 	qps        map[ib.QPN]*queuePair
+	counted    map[*queuePair]struct{} // those too that are being closed
 	lastQPN    ib.QPN
 	lastHandle uint32
 	epitaphs   []epitaph
+
+	manager      *cm.Manager
+	mail         []letter // between the host's own connection managers
+	pings        map[ib.PSN]*ping
+	captures     []*capture
+	explanations *rate.Limiter // of packets from the network
+	lastPacket   time.Duration
+	arrived      bool         // since the last turn of the loop
+	answering    []*queuePair // have had packets from this batch
 
 	now      time.Duration
 	timers   timers
@@ -56,31 +74,43 @@ type adapter struct {
 	staged   []stagedCompletion
 
 	// Storage that the data path reuses.
-	taking    []*client
-	grh       [ib.GRHSize]byte
-	rung      []uint32
-	announced []*completionQueue
-	packet    qp.Packet
-	inbox     []byte
+	taking          []*client
+	grh             [ib.GRHSize]byte
+	rung            []uint32
+	announced       []*completionQueue
+	packet, arrival qp.Packet
+	outgoing        udp.Run
+	cutter          udp.Cutter
+	cut             []byte
+	icrc            wire.ICRC
+	inbox           []byte
 }
 
-func newAdapter(cfg Config, mtu ib.MTU, listener, stop sys.FD) (*adapter, error) {
+func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 	poller, err := sys.NewPoller()
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(poller.Watch(listener), poller.WatchBell(stop)); err != nil {
+	if err := errors.Join(poller.Watch(listener), poller.WatchBell(bell)); err != nil {
 		poller.Close()
 		return nil, err
 	}
 	a := &adapter{
 		config: cfg, namespaces: sys.OwnNamespaces(), users: map[int]*user{}, groups: map[ctl.Group][]*queuePair{},
 		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, qps: map[ib.QPN]*queuePair{},
-		inbox: make([]byte, ctl.MaxMessage),
+		inbox: make([]byte, ctl.MaxMessage), bell: bell, counted: map[*queuePair]struct{}{}, pings: map[ib.PSN]*ping{},
+		explanations: rate.NewLimiter(explanationsPerSecond, explanationBurst),
 	}
 	for range cfg.Devices {
-		a.addDevice(mtu)
+		if err := a.addDevice(); err != nil {
+			a.shutDown()
+			return nil, err
+		}
 	}
+	if len(a.links) > 0 {
+		a.lastQPN = rand.N[ib.QPN](1 << 16) // so that a restarted daemon's peers do not reach new queue pairs
+	}
+	a.manager = cm.NewManager(a, cfg.CMTimeout)
 	a.acceptAgain.fire = a.resumeAccepting
 	return a, nil
 }
@@ -93,18 +123,24 @@ func (a *adapter) run(stopping *atomic.Bool) {
 		a.now = spin.Now()
 		a.timers.expire(a.now)
 		a.passBarriers()
+		a.receivePackets()
 		a.answerDoorbells()
 		calling := a.now-a.lastCall < callsComeWithin
 		if calling || a.now-polled > pollSocketsEvery {
 			a.serve(a.poller.Wait(0))
 			polled = a.now
 		}
-		switch worked := a.takeTurns(); {
+		worked := a.takeTurns()
+		a.deliverMail()
+		a.flushLinks()
+		switch {
 		case a.called:
 			a.called, pace = false, spin.Waiter{Habit: &a.callHabit, Costly: true}
 		case worked:
-			pace = spin.Waiter{Habit: &a.taking[len(a.taking)-1].habit, Costly: calling}
-		case pace.Habit != nil && pace.Again():
+			pace = spin.Waiter{Habit: &a.taking[len(a.taking)-1].habit, Costly: calling || a.now-a.lastPacket < packetsComeWithin}
+		case a.arrived:
+			a.arrived, pace = false, spin.Waiter{Habit: &a.packetHabit, Costly: true}
+		case len(a.ready)+len(a.mail) > 0, pace.Habit != nil && pace.Again():
 		case stopping.Load(): // the look at the sockets above may have used up its bell
 		default:
 			pace = spin.Waiter{}
@@ -132,7 +168,8 @@ func (a *adapter) answerDoorbells() {
 func (a *adapter) sleep() {
 	a.setAsleep(true)
 	timeout := time.Duration(-1)
-	if slices.ContainsFunc(a.clients, func(c *client) bool { return c.doorbell.Rung() }) {
+	if slices.ContainsFunc(a.clients, func(c *client) bool { return c.doorbell.Rung() }) ||
+		slices.ContainsFunc(a.links, func(p *port) bool { return p.link.Waiting() }) {
 		timeout = 0
 	} else if wake := earlier(a.timers.next(), a.nextBarrierCheck()); wake != 0 {
 		timeout = max(wake-spin.Now(), 0)
@@ -160,6 +197,8 @@ func (a *adapter) serve(readable []sys.FD) {
 			s.charge(began, a.lastCall)
 		} else if fd == a.listener {
 			a.accept()
+		} else {
+			a.attendLinks(fd)
 		}
 	}
 }
@@ -184,6 +223,9 @@ func (a *adapter) shutDown() {
 		if u.guard != nil {
 			u.guard.Close()
 		}
+	}
+	for _, p := range a.links {
+		p.link.Close()
 	}
 	a.poller.Close()
 	a.releasing.Wait()

@@ -29,13 +29,19 @@ type queuePair struct {
 	pd             *protectionDomain
 	sendCQ, recvCQ *completionQueue
 	srq            *sharedQueue // nil if it has its own receive queue
-	groups         []ctl.Group
+	groups         []membership
 	machine        *qp.Machine
 	timer          timer
 
 	queues
 	path
+	home      *port // where it is counted: its port, or the last that it had
 	published ib.QPState
+
+	// Of a peer on another host.
+	peerIsDaemon bool
+	refusal      error // what it has said of the NAK for refusedPSN
+	refusedPSN   ib.PSN
 
 	out, in  *lane
 	holds    int    // operations that keep its lanes from opening
@@ -43,17 +49,18 @@ type queuePair struct {
 	drops    uint64
 	lastDrop error
 
-	scheduled, touched bool
-	unplugged          bool // it gets no more turns and no more packets
-	gone               bool // its shared memory must not be read
+	scheduled, touched, answering, blocked bool
+	unplugged                              bool // it gets no more turns and no more packets
+	gone                                   bool // its shared memory must not be read
 }
 
 // path is where a queue pair's packets go, as its attributes last said.
 type path struct {
-	port, remote *port
-	unreachable  error // why remote is nil
-	dest         ib.QPN
-	pkey         ib.PKey
+	port *port
+	destination
+	mtu  ib.MTU
+	dest ib.QPN
+	pkey ib.PKey
 }
 
 var errOverrun = errs.Invalid("its completion queue has overrun; make a new one")
@@ -81,7 +88,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	if sendCQ.overrun || recvCQ.overrun {
 		return errOverrun
 	}
-	q := &queuePair{client: cl, kind: request.Type, pd: pd, srq: srq, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
+	q := &queuePair{client: cl, home: cl.device.ports[0], kind: request.Type, pd: pd, srq: srq, sendCQ: sendCQ, recvCQ: recvCQ, layout: ring.QPLayout{
 		SendDepth: uint32(request.SendDepth), RecvDepth: uint32(request.RecvDepth),
 		SendSGE: uint32(request.SendSGE), RecvSGE: uint32(request.RecvSGE), Inline: uint32(request.Inline),
 	}}
@@ -102,7 +109,8 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	last := len(cl.freeSlots) - 1
 	q.slot, cl.freeSlots = cl.freeSlots[last], cl.freeSlots[:last]
 	a.qps[q.num], cl.qps[q.num], cl.slots[q.slot] = q, q, q
-	sendCQ.users[q], recvCQ.users[q] = struct{}{}, struct{}{}
+	sendCQ.users[q], recvCQ.users[q], a.counted[q] = struct{}{}, struct{}{}, struct{}{}
+	a.setKnown(q.num, true)
 	pd.qps++
 	if srq != nil {
 		srq.qps++
@@ -186,14 +194,16 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 	}
 	if attr = q.machine.Attr(); attr.State == ib.StateReset {
 		q.client.arena.zero(q.room)
-		q.queues, q.path, q.lastDrop = a.newQueues(), path{}, nil
+		q.queues, q.lastDrop, q.refusal = a.newQueues(), nil, nil
+		q.setPath(path{})
 		return nil
 	}
-	q.port, q.dest = q.client.device.ports[attr.Port-1], attr.DestQPN
-	q.pkey = q.port.pkeys[attr.PKeyIndex]
+	p := q.client.device.ports[attr.Port-1]
+	to := path{port: p, destination: q.destination, mtu: attr.PathMTU, dest: attr.DestQPN, pkey: p.pkeys[attr.PKeyIndex]}
 	if mask&ib.AttrAV != 0 {
-		q.remote, q.unreachable = a.findPort(q.port, &attr.AV)
+		to.destination = a.locate(p, &attr.AV)
 	}
+	q.setPath(to)
 	return nil
 }
 
@@ -207,6 +217,9 @@ func (q *queuePair) checkPath(attr *ib.QPAttr, mask ib.AttrMask) error {
 	err = checkRange("PKeyIndex", int64(attr.PKeyIndex), 0, int64(len(p.pkeys)-1))
 	if mask&ib.AttrAV != 0 {
 		err = cmp.Or(err, d.checkAV(attr.AV))
+		if attr.AV.IsGlobal && attr.AV.GRH.DGID.IsMulticast() && p.link != nil {
+			return errs.Invalid("AV.GRH.DGID, %v, is a group, to which only a UD queue pair can send", attr.AV.GRH.DGID)
+		}
 		if err == nil && attr.AV.Port != p.num {
 			return errs.Invalid("AV.Port is %d, and the queue pair is on port %d", attr.AV.Port, p.num)
 		}
@@ -282,9 +295,11 @@ func (a *adapter) unplug(q *queuePair) {
 	if !q.unplugged {
 		q.unplugged = true
 		delete(a.qps, q.num)
+		a.setKnown(q.num, false)
+		q.stopTalking()
 		a.timers.set(&q.timer, 0)
 		for len(q.groups) > 0 {
-			q.leave(q.groups[0])
+			q.leave(q.groups[0].Group)
 		}
 		a.epitaphs = keepLatest(a.epitaphs, epitaph{q.num, q.client.user, q.client.pid, q.client.dead}, rememberedQPs)
 	}
@@ -298,6 +313,8 @@ func (q *queuePair) forget() {
 	cl := q.client
 	q.gone = true
 	cl.user.retire(q)
+	q.home.counts.add(q, 1)
+	delete(cl.adapter.counted, q)
 	delete(cl.qps, q.num)
 	delete(q.sendCQ.users, q)
 	delete(q.recvCQ.users, q)

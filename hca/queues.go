@@ -55,6 +55,7 @@ func (q *queuePair) NextRecv(r *ring.Receive) bool {
 func (q *queuePair) CompleteSend(c ring.Completion) {
 	a := q.client.adapter
 	c.Queue = q.ids.Send
+	q.home.counts.completions[c.Status]++
 	a.staged = append(a.staged, stagedCompletion{c, q.sendCompletions, q.sendCQ, nil})
 	q.sendCompletions++
 }
@@ -62,6 +63,7 @@ func (q *queuePair) CompleteSend(c ring.Completion) {
 func (q *queuePair) CompleteRecv(c ring.Completion) {
 	a := q.client.adapter
 	c.Queue = q.ids.Recv
+	q.home.counts.completions[c.Status]++
 	a.staged = append(a.staged, stagedCompletion{c, q.recvCompletions, q.recvCQ, q})
 	q.recvCompletions++
 }

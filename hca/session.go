@@ -28,7 +28,9 @@ type session struct {
 	resume      timer
 	greeted     bool
 	outstanding int
-	client      *client // nil until a device is opened
+	client      *client    // nil until a device is opened
+	events      *cmChannel // nil unless it uses rdma_cm
+	capture     *capture   // nil unless it has started one
 }
 
 func (a *adapter) accept() {
@@ -186,9 +188,16 @@ func (s *session) end() {
 
 func (s *session) hangUp() {
 	s.user.sessions--
+	if s.capture != nil {
+		s.endCapture(time.Now().Add(captureDrain))
+		s.user.captures--
+	}
 	s.adapter.timers.set(&s.resume, 0)
 	s.adapter.poller.Forget(s.fd)
 	delete(s.adapter.sessions, s.fd)
 	s.fd.Close()
 	s.fd = sys.NoFD
+	if s.events != nil {
+		s.events.close()
+	}
 }

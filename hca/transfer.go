@@ -61,7 +61,14 @@ func (a *adapter) takeTurn(q *queuePair) {
 	a.touch(q)
 	q.machine.HandleTimeout(a.now)
 	q.machine.Flush()
+	if q.isFar() {
+		a.takeFarTurn(q)
+		return
+	}
 	peer, p := a.qps[q.dest], &a.packet
+	if peer != nil && peer.isFar() {
+		peer = nil
+	}
 	for spent := uint64(0); ; {
 		from := q
 		switch {
@@ -71,7 +78,7 @@ func (a *adapter) takeTurn(q *queuePair) {
 		case spent >= bytesPerTurn:
 			a.schedule(q)
 			return
-		case !q.machine.NextRequest(a.now, p):
+		case q.waitsForRoom() || !q.machine.NextRequest(a.now, p):
 			return
 		}
 		spent += uint64(a.carry(from, p)) * (packetCost + p.Length)

@@ -34,12 +34,12 @@ const (
 
 // user is what the clients of one uid share.
 type user struct {
-	uid                int
-	sessions, channels int
-	mappings           memreg.Budget
-	guard              *memreg.Guard  // made when first needed
-	registered         map[int]uint64 // bytes, by pid
-	retired            ctl.Counters   // of queue pairs that are gone
+	uid                          int
+	sessions, channels, captures int
+	mappings                     memreg.Budget
+	guard                        *memreg.Guard  // made when first needed
+	registered                   map[int]uint64 // bytes, by pid
+	retired                      ctl.Counters   // of queue pairs that are gone
 
 	log     *slog.Logger
 	quotas  map[string]*logQuota // by kind, so that a flood of drops hides no failure
@@ -82,6 +82,7 @@ var headlines = map[string]struct {
 	ctl.FailedCall: {slog.LevelInfo, "call failed"},
 	ctl.FailedQP:   {slog.LevelWarn, "queue pair failed"},
 	ctl.Dropped:    {slog.LevelInfo, "packet dropped"},
+	ctl.FailedCM:   {slog.LevelInfo, "connection failed"},
 	ctl.BadClient:  {slog.LevelWarn, "trouble with a client"},
 }
 

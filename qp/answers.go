@@ -110,6 +110,7 @@ func (m *Machine) NextResponse(p *Packet) bool {
 		m.start(p, wire.Ack.Only(), r.verdict.psn)
 		p.Syndrome, p.MSN, p.Why = r.verdict.syndrome, r.msn, r.verdict.why
 		r.verdict = acknowledgement{}
+		countNAK(&m.stats.NAKsSent, p.Syndrome)
 	}
 	m.countSent(p)
 	return true

@@ -27,7 +27,11 @@ func statusOf(err error) ib.Status {
 
 func (m *Machine) handleResponse(now time.Duration, p *Packet, shape wire.Shape) Verdict {
 	packet, outstanding := m.req.number(p.PSN)
+	if shape.Kind == wire.Ack {
+		countNAK(&m.stats.NAKsReceived, p.Syndrome)
+	}
 	if !outstanding {
+		m.suspectPSN(p, shape)
 		return StaleResponse
 	}
 	// An ACK covers its own PSN. Every other response covers those before it.
@@ -51,6 +55,17 @@ func (m *Machine) handleResponse(now time.Duration, p *Packet, shape wire.Shape)
 	return Accepted
 }
 
+// suspectPSN explains an answer that fits no request, on a connection that has never worked.
+func (m *Machine) suspectPSN(p *Packet, shape wire.Shape) {
+	if r := &m.req; r.acked == 0 && r.high > 0 && r.unanswered == nil && shape.Kind == wire.Ack {
+		expected := p.PSN
+		if p.Syndrome.IsAck() {
+			expected = expected.Add(1)
+		}
+		r.unanswered = wrongPSN(m.attr.DestQPN, expected, r.psn(0))
+	}
+}
+
 // acknowledge covers the packets before end. It reports false if it had to stop at
 // a read or atomic, which only its own response can complete: that was lost.
 func (m *Machine) acknowledge(now time.Duration, end uint64) bool {
@@ -67,13 +82,22 @@ func (m *Machine) acknowledge(now time.Duration, end uint64) bool {
 // progress moves acked forward within the oldest work, and completes that at its end.
 func (m *Machine) progress(now time.Duration, acked uint64) {
 	r := &m.req
+	w := r.pending.at(0)
+	if rules.Fetches(w.op.Kind) {
+		for packet := r.acked; packet < w.end && m.chunkEnd(w, packet) <= acked; packet = m.chunkEnd(w, packet) {
+			r.fetching--
+		}
+	}
+	if r.congestion.on {
+		m.widen(now, r.acked, acked)
+	}
 	r.acked, r.next = acked, max(r.next, acked)
 	r.retries, r.rnrRetries, r.rewound, r.unanswered = 0, 0, false, nil
-	r.ackDeadline, r.rnrDeadline = 0, 0
+	r.stopTimers()
 	if acked < r.next {
 		m.startAckTimer(now)
 	}
-	if acked == r.pending.at(0).end {
+	if acked == w.end {
 		m.completeWork()
 		m.noteDrained()
 	}
@@ -83,9 +107,6 @@ func (m *Machine) progress(now time.Duration, acked uint64) {
 func (m *Machine) completeWork() {
 	r := &m.req
 	w := r.pending.at(0)
-	if rules.Fetches(w.op.Kind) {
-		r.fetching--
-	}
 	if w.Flags&ib.SendSignaled != 0 {
 		var c ring.Completion
 		rules.Sent(&c, w.WRID, w.Position, w.Opcode, w.length)
@@ -110,7 +131,7 @@ func (m *Machine) handleData(now time.Duration, p *Packet, shape wire.Shape) Ver
 	case shape.Kind != wire.ReadResponse || w.op.Kind != wire.ReadRequest:
 		m.failWork(errs.New(ib.StatusBadRespErr, "%v was answered by a %v", w, p.Opcode))
 		return Accepted
-	case r.acked+p.Count > w.end || length != min(w.length-offset, p.Count*m.mtu()):
+	case r.acked+p.Count > min(w.end, r.high) || length != min(w.length-offset, p.Count*m.mtu()):
 		m.failWork(errs.New(ib.StatusLocLenErr,
 			"%v got %d B in %d packets, which does not fit its path MTU of %v; both ends must use the same",
 			w, length, p.Count, m.attr.PathMTU))
@@ -139,6 +160,9 @@ func (m *Machine) handleFatalNAK(p *Packet) {
 	switch status, known := nakStatuses[p.Syndrome]; {
 	case !known:
 		m.failWork(errs.New(ib.StatusBadRespErr, "%v was answered by the reserved syndrome %#x", w, uint8(p.Syndrome)))
+	case p.Why == nil && m.req.congestion.on:
+		m.failWork(errs.New(status, "the peer, qp %v at GID %v, refused a %v; only its own side is told why: "+
+			"see its Explain, or \"hcactl errors\" there", m.attr.DestQPN, m.attr.AV.GRH.DGID, w))
 	case p.Why == nil:
 		m.failWork(errs.New(status, "the peer, qp %v, refused a %v", m.attr.DestQPN, w))
 	case errors.Is(p.Why, errMiscut):

@@ -232,7 +232,7 @@ func TestRNRRetrySevenNeverGivesUp(t *testing.T) {
 	p.b.postRecv(0, 8)
 	p.settle()
 	p.a.wantSent(ok)
-	want(t, "RNR NAKs", p.b.Stats().RNRNAKsSent, 100)
+	want(t, "RNR NAKs", p.b.Stats().NAKsSent[qp.NAKNotReady], 100)
 	want(t, "time taken", p.now, time.Millisecond)
 }
 

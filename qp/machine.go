@@ -62,9 +62,8 @@ type Config struct {
 	Burst uint64
 }
 
-// Packet is a run of consecutive packets of one message. On a wire the run is one
-// packet long; between local ports it is as long as Config.Burst allows. Its
-// opcode is that of one packet that began and ended where the run does.
+// Packet is a run of consecutive packets of one message. It is as long as
+// Config.Burst and the link allow. Its opcode is that of one packet that began and ended where the run does.
 type Packet struct {
 	wire.Header
 	Count  uint64 // packets in the run
@@ -79,18 +78,6 @@ type Packet struct {
 	Address *ib.AHAttr
 	GRH     *[ib.GRHSize]byte // nil if it has none
 	SLID    ib.LID
-}
-
-// Stats counts what a machine has done since it was made.
-type Stats struct {
-	_                            [0]func()
-	Requests                     uint64 // completed without error
-	PacketsSent, BytesSent       uint64
-	PacketsReceived              uint64
-	BytesReceived                uint64
-	Timeouts, SequenceErrors     uint64 // each made the requester send again, or give up
-	RNRNAKsSent, RNRNAKsReceived uint64
-	Drops                        [verdicts]uint64 // by Verdict
 }
 
 // Machine is the transport of one queue pair.
@@ -133,9 +120,6 @@ func (m *Machine) Attr() ib.QPAttr {
 	return attr
 }
 
-// Stats returns the counters.
-func (m *Machine) Stats() Stats { return m.stats }
-
 // Failure says why the machine is in the ERR or SQE state, and matches the status that
 // this gave. It is nil in other states.
 func (m *Machine) Failure() error { return m.failure }
@@ -144,7 +128,7 @@ func (m *Machine) Failure() error { return m.failure }
 func (m *Machine) Fail(why error) {
 	if m.attr.State != ib.StateErr && m.attr.State != ib.StateReset {
 		m.attr.State, m.failure = ib.StateErr, why
-		m.req.ackDeadline, m.req.rnrDeadline = 0, 0
+		m.req.stopTimers()
 		m.Flush()
 	}
 }
@@ -201,6 +185,19 @@ func (m *Machine) dispatch(now time.Duration, p *Packet) Verdict {
 	}
 }
 
+// JoinSize returns the path MTU if h is the very packet that m is waiting for, and otherwise 0.
+// Only such a packet, full to that size, may begin a run that a link has put together.
+func (m *Machine) JoinSize(h *wire.Header) int {
+	awaited := m.resp.expected
+	if h.Opcode.Shape().Kind.IsResponse() {
+		awaited = m.req.psn(m.req.acked)
+	}
+	if h.PSN != awaited {
+		return 0
+	}
+	return m.attr.PathMTU.Bytes()
+}
+
 func (m *Machine) awaitsFirstPacket() bool { return m.attr.State == ib.StateRTR && !m.resp.established }
 
 func (m *Machine) receives() bool { return m.attr.State >= ib.StateRTR && m.attr.State != ib.StateErr }
@@ -210,16 +207,11 @@ func (m *Machine) start(p *Packet, opcode wire.Opcode, psn ib.PSN) {
 	*p = Packet{Header: wire.Header{Opcode: opcode, DestQPN: m.attr.DestQPN, PSN: psn}, Count: 1}
 }
 
-func (m *Machine) countSent(p *Packet) {
-	m.stats.PacketsSent += p.Count
-	m.stats.BytesSent += p.Length
-}
-
 func (m *Machine) mtu() uint64 { return uint64(m.attr.PathMTU.Bytes()) }
 
 // run returns the size of the next Packet of a message that has left bytes to go.
 func (m *Machine) run(left uint64) (count, length uint64) {
-	length = min(left, max(m.config.Burst&^(m.mtu()-1), m.mtu()))
+	length = min(left, max(m.burst()&^(m.mtu()-1), m.mtu()))
 	return m.packets(length), length
 }
 

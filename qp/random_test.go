@@ -116,7 +116,7 @@ func TestRandomOperationsOnABadLink(t *testing.T) {
 				want(t, "receive completions", fmt.Sprint(e.received), fmt.Sprint(receives[e]))
 				wantBytes(t, "memory against the model", e.mem, models[e])
 				s := e.Stats()
-				retries, rnrs, duplicates = retries+s.Timeouts, rnrs+s.RNRNAKsReceived, duplicates+s.Drops[qp.Duplicate]
+				retries, rnrs, duplicates = retries+s.Timeouts, rnrs+s.NAKsReceived[qp.NAKNotReady], duplicates+s.Drops[qp.Duplicate]
 			}
 		})
 	}

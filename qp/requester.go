@@ -44,12 +44,13 @@ type requester struct {
 
 	pending  fifo[work]
 	cursor   int // the index in pending of the work that holds next
-	fetching int // reads and atomics in flight
+	fetching int // requests for reads and atomics that are in flight
 
 	ackDeadline, rnrDeadline time.Duration // 0 when not running
 	retries, rnrRetries      int           // used since the last progress
 	rewound                  bool          // a loss at acked has been acted on
 	unanswered               error
+	congestion               congestion
 
 	// Storage that the data path reuses.
 	spans        []memreg.Span
@@ -99,10 +100,13 @@ func (m *Machine) NextRequest(now time.Duration, p *Packet) bool {
 	if w == nil {
 		return false
 	}
-	begins := w.first == r.high
+	fresh, fetches := r.next == r.high, rules.Fetches(w.op.Kind)
 	var advance uint64
 	if w.fault == nil {
-		advance, w.fault = m.build(p, w)
+		if advance = m.allowance(w); advance == 0 || fresh && fetches && r.fetching >= m.attr.MaxRdAtomic {
+			return false
+		}
+		advance, w.fault = m.build(p, w, advance)
 	}
 	if w.fault != nil {
 		if r.cursor == 0 {
@@ -114,10 +118,13 @@ func (m *Machine) NextRequest(now time.Duration, p *Packet) bool {
 		return false
 	}
 
-	if begins && rules.Fetches(w.op.Kind) {
+	if fresh && fetches {
 		r.fetching++
 	}
-	r.next += advance
+	m.stats.PacketsResent += min(advance, r.high-r.next)
+	if r.next += advance; r.congestion.on {
+		r.congestion.sent(now, p, r.next, fresh)
+	}
 	r.high = max(r.high, r.next)
 	if r.next == w.end {
 		r.cursor++
@@ -197,21 +204,22 @@ func (m *Machine) mayBegin(w *work) bool {
 	return !rules.Fetches(w.op.Kind) || fetching < m.attr.MaxRdAtomic
 }
 
-// build fills p with w's next packet, and returns how many PSNs that takes.
-func (m *Machine) build(p *Packet, w *work) (uint64, error) {
+// build fills p with up to limit of w's next packets, and returns how many PSNs that takes.
+func (m *Machine) build(p *Packet, w *work, limit uint64) (uint64, error) {
 	r := &m.req
 	offset := (r.next - w.first) * m.mtu()
+	left := min(w.length-offset, limit*m.mtu())
 	if rules.Fetches(w.op.Kind) {
-		m.buildFetch(p, w, offset)
-		return w.end - r.next, nil
+		m.buildFetch(p, w, offset, left)
+		return limit, nil
 	}
 
-	count, length := m.run(w.length - offset)
+	count, length := m.run(left)
 	shape := wire.Shape{Transport: m.transport, Kind: w.op.Kind, First: offset == 0, Last: r.next+count == w.end}
 	shape.Imm, shape.Inv = w.op.Imm && shape.Last, w.op.Inv && shape.Last
 	m.start(p, shape.Opcode(), r.psn(r.next))
 	p.Count, p.Length = count, length
-	p.AckReq = m.transport == wire.RC && (shape.Last || (r.next+count)/ackEvery != r.next/ackEvery)
+	p.AckReq = m.transport == wire.RC && (shape.Last || r.asksForAck(count))
 	p.Solicited = shape.Last && w.Flags&ib.SendSolicited != 0 && rules.UsesReceive(shape.Kind, shape.Imm)
 	if shape.Imm || shape.Inv {
 		p.Imm = w.Imm
@@ -226,12 +234,12 @@ func (m *Machine) build(p *Packet, w *work) (uint64, error) {
 	return count, err
 }
 
-func (m *Machine) buildFetch(p *Packet, w *work, offset uint64) {
+func (m *Machine) buildFetch(p *Packet, w *work, offset, length uint64) {
 	m.start(p, w.op.Kind.Only(), m.req.psn(m.req.next))
 	p.AckReq = true
 	p.Remote = ib.RemoteAddr{Addr: w.Remote.Addr + offset, RKey: w.Remote.RKey}
 	if w.op.Kind == wire.ReadRequest {
-		p.DMALength = uint32(w.length - offset)
+		p.DMALength = uint32(length)
 		return
 	}
 	p.Compare, p.Operand = w.Compare, w.Operand

@@ -66,7 +66,6 @@ func (m *Machine) handleRequest(p *Packet, shape wire.Shape) Verdict {
 	f, why := m.execute(p, shape)
 	switch {
 	case f == noReceive:
-		m.stats.RNRNAKsSent++
 		r.nakSent = true
 		r.reply(wire.RNR(m.attr.MinRNRTimer), p.PSN)
 	case errors.Is(why, memreg.ErrSource):

@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -10,7 +11,9 @@ import (
 )
 
 // Deadline returns when HandleTimeout is next due, or 0 if it is not.
-func (m *Machine) Deadline() time.Duration { return max(m.req.ackDeadline, m.req.rnrDeadline) }
+func (m *Machine) Deadline() time.Duration {
+	return cmp.Or(m.req.congestion.probeAt, m.req.ackDeadline, m.req.rnrDeadline)
+}
 
 // HandleTimeout acts on the deadline, if it has come.
 func (m *Machine) HandleTimeout(now time.Duration) {
@@ -18,22 +21,28 @@ func (m *Machine) HandleTimeout(now time.Duration) {
 	case m.Deadline() == 0 || now < m.Deadline():
 	case r.rnrDeadline != 0:
 		r.rnrDeadline = 0
+	case now < r.ackDeadline:
+		m.probe(now)
 	default:
 		m.stats.Timeouts++
-		m.retry()
+		m.retry(true)
 	}
 }
 
 func (m *Machine) startAckTimer(now time.Duration) {
 	if timeout := m.attr.Timeout.Duration(); timeout != 0 {
 		m.req.ackDeadline = now + timeout
+		m.startProbeTimer(now)
 	}
 }
+
+func (r *requester) stopTimers() { r.ackDeadline, r.rnrDeadline, r.congestion.probeAt = 0, 0, 0 }
 
 // rewind goes back to the oldest packet that is not acknowledged, and stops the timers.
 func (r *requester) rewind() {
 	r.next, r.cursor, r.rewound = r.acked, 0, true
-	r.ackDeadline, r.rnrDeadline = 0, 0
+	r.congestion.timed = 0 // an answer could be to either copy
+	r.stopTimers()
 }
 
 // handleLoss retries at once, unless this loss has been acted on: every packet
@@ -41,20 +50,21 @@ func (r *requester) rewind() {
 func (m *Machine) handleLoss() {
 	if !m.req.rewound {
 		m.stats.SequenceErrors++
-		m.retry()
+		m.retry(false)
 	}
 }
 
-func (m *Machine) retry() {
+func (m *Machine) retry(silent bool) {
 	r := &m.req
 	if r.retries < m.attr.RetryCount {
 		r.retries++
+		m.narrow(silent)
 		r.rewind()
 		return
 	}
 	cause := "packets were lost, or the peer is gone or wrongly addressed"
-	if r.unanswered != nil {
-		cause = r.unanswered.Error()
+	if why := cmp.Or(r.unanswered, r.congestion.silence); why != nil {
+		cause = why.Error()
 	}
 	m.failWork(errs.New(ib.StatusRetryExcErr, "%v to qp %v was sent %d times, with a time-out of %v, and never acknowledged: %s",
 		r.pending.at(0), m.attr.DestQPN, r.retries+1, m.attr.Timeout.Duration(), cause))
@@ -65,7 +75,6 @@ func (m *Machine) handleRNR(now time.Duration, wait ib.RNRTimer) {
 	if r.rnrDeadline != 0 {
 		return
 	}
-	m.stats.RNRNAKsReceived++
 	if m.attr.RNRRetry != ib.RNRRetryForever && r.rnrRetries >= m.attr.RNRRetry {
 		m.failWork(errs.New(ib.StatusRNRRetryExcErr,
 			"the peer, qp %v, had no receive posted for a %v, and RNRRetry is %d; post receives first, or raise RNRRetry",
@@ -74,6 +83,7 @@ func (m *Machine) handleRNR(now time.Duration, wait ib.RNRTimer) {
 	}
 	r.rnrRetries++
 	r.retries = 0 // the peer is alive
+	m.narrow(false)
 	r.rewind()
 	r.rnrDeadline = now + wait.Duration()
 }

@@ -17,16 +17,25 @@ func InStep(from, to *Machine) bool {
 		r.open == wire.Reserved && !r.holding && !r.verdict.due && !to.OwesData()
 }
 
-// Bypassed accounts for requests that were executed, with success, in place of two
-// machines that were InStep. The counters take all their traffic as going one way.
-func Bypassed(from, to *Machine, requests, packets, bytes uint64) {
-	from.req.origin = from.req.origin.Add(packets)
-	from.stats.Requests += requests
-	from.stats.PacketsSent += packets
-	from.stats.BytesSent += bytes
+// Traffic is requests that were executed in place of two machines. The Fetched packets
+// and bytes, which answer reads and atomics, are counted apart from the rest.
+type Traffic struct {
+	_                            [0]func()
+	Requests, Packets, Bytes     uint64
+	FetchedPackets, FetchedBytes uint64
+}
 
-	to.resp.expected = to.resp.expected.Add(packets)
-	to.resp.msn += uint32(requests)
-	to.stats.PacketsReceived += packets
-	to.stats.BytesReceived += bytes
+// Bypassed accounts for successful traffic between two machines that were InStep.
+func Bypassed(from, to *Machine, t Traffic) {
+	from.req.origin = from.req.origin.Add(t.Packets+t.FetchedPackets)
+	from.stats.Requests += t.Requests
+	to.resp.expected = to.resp.expected.Add(t.Packets+t.FetchedPackets)
+	to.resp.msn += uint32(t.Requests)
+
+	count := func(sender, receiver *Stats, packets, bytes uint64) {
+		sender.PacketsSent, receiver.PacketsReceived = sender.PacketsSent+packets, receiver.PacketsReceived+packets
+		sender.BytesSent, receiver.BytesReceived = sender.BytesSent+bytes, receiver.BytesReceived+bytes
+	}
+	count(&from.stats, &to.stats, t.Packets, t.Bytes)
+	count(&to.stats, &from.stats, t.FetchedPackets, t.FetchedBytes)
 }

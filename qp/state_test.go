@@ -176,7 +176,7 @@ func TestBypassedKeepsTheSequence(t *testing.T) {
 	p := newPair(t, options{})
 	p.post(ib.OpRDMAWrite, 0, 8)
 	p.run()
-	qp.Bypassed(p.a.Machine, p.b.Machine, 3, 1<<24+10, 500)
+	qp.Bypassed(p.a.Machine, p.b.Machine, qp.Traffic{Requests: 3, Packets: 1<<24 + 10, Bytes: 500})
 	want(t, "in step", qp.InStep(p.a.Machine, p.b.Machine), true)
 	p.post(ib.OpRDMAWrite, 0, 8)
 	p.run()

@@ -43,6 +43,8 @@ func (m *Machine) dropOrFail(p *Packet, f fault, why error) Verdict {
 	case f == receiveTooShort || f == badReceive:
 		m.refuse(p.PSN, f, why)
 		return Accepted
+	case f == badKey:
+		p.Why = errs.New(errKeyed, "%v", why)
 	}
 	return Refused
 }

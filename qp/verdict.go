@@ -1,9 +1,13 @@
 package qp
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/wire"
 )
 
 // Verdict says what became of a packet. All but Accepted mean that it was not executed.
@@ -43,8 +47,7 @@ func (m *Machine) ExplainVerdict(v Verdict, p *Packet) error {
 		}
 		return fmt.Errorf("the peer, qp %v, is in %v, and drops packets until it reaches RTR", m.config.Num, m.attr.State)
 	case Duplicate, OutOfSequence:
-		return fmt.Errorf("the peer, qp %v, expects PSN %v and got %v; its RQPSN must equal this end's SQPSN",
-			m.config.Num, m.resp.expected, p.PSN)
+		return wrongPSN(m.config.Num, m.resp.expected, p.PSN)
 	case WrongTransport:
 		return fmt.Errorf("the peer, qp %v, is of type %v, and both ends must be of the same", m.config.Num, m.config.Type)
 	case NoReceive:
@@ -56,6 +59,43 @@ func (m *Machine) ExplainVerdict(v Verdict, p *Packet) error {
 	default:
 		return nil
 	}
+}
+
+func wrongPSN(peer ib.QPN, expected, got ib.PSN) error {
+	return fmt.Errorf("the peer, qp %v, expects PSN %v and got %v; its RQPSN must equal this end's SQPSN", peer, expected, got)
+}
+
+// ExplainArrival is ExplainVerdict for a packet from a network, where losses and repeats are
+// routine. The second result is what its sender may be told: no key, and no address of this end's.
+func (m *Machine) ExplainArrival(v Verdict, p *Packet) (own, public error) {
+	const withheld = "; only its own side is told more: see \"hcactl errors\" there"
+	switch r := &m.resp; {
+	case v == OutOfSequence && m.transport == wire.UC:
+		own = fmt.Errorf("packets before it were lost or overtaken, so the peer, qp %v, dropped the whole message", m.config.Num)
+		return own, own
+	case v == OutOfSequence, v == Duplicate && (r.msn > 0 || r.open != wire.Reserved):
+		return nil, nil
+	}
+	switch own = m.ExplainVerdict(v, p); {
+	case v == WrongState && m.attr.State == ib.StateErr:
+		return own, fmt.Errorf("the peer, qp %v, is in ERR%s", m.config.Num, withheld)
+	case v == BadQKey:
+		return own, fmt.Errorf("it carries Q_Key %v, and the peer, qp %v, has another", p.QKey, m.config.Num)
+	case v == Refused && errors.Is(p.Why, errKeyed):
+		return own, fmt.Errorf("the peer, qp %v, refused its key or its range%s", m.config.Num, withheld)
+	}
+	return own, own
+}
+
+// errKeyed marks the reason for a drop that speaks of the responder's keys and addresses.
+var errKeyed = errors.New("remote access error")
+
+// Hearsay returns the Why of a NAK from the words that its sender gave for it.
+func Hearsay(words string) error {
+	if strings.Contains(words, errMiscut.Error()) {
+		return errs.New(errMiscut, "%s", words)
+	}
+	return errors.New(words)
 }
 
 // Note tells m why its packets go unanswered, for the explanation of a time-out.

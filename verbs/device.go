@@ -51,6 +51,9 @@ type Device struct {
 // Info returns the device's name, limits and capabilities (ibv_query_device).
 func (d *Device) Info() DeviceInfo { return d.info }
 
+// Config returns what leads to this device's daemon.
+func (d *Device) Config() *Config { return &Config{Socket: d.client.Path()} }
+
 // QueryPort describes a port, counting from 1 (ibv_query_port).
 func (d *Device) QueryPort(port int) (PortAttr, error) {
 	var attr ctl.Port

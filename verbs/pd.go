@@ -23,3 +23,6 @@ func (pd *PD) Close() error {
 	err := pd.close(func() error { return pd.device.client.Call(ctl.OpDeallocPD, pd.id) }, func() {})
 	return pd.device.failed(err, "close protection domain")
 }
+
+// Device returns the device that the domain is on.
+func (pd *PD) Device() *Device { return pd.device }

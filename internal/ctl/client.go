@@ -54,7 +54,7 @@ type reply struct {
 
 // Dial connects to the daemon at path, or else the one that the environment leads to, and agrees on the version.
 func Dial(ctx context.Context, path string) (*Client, error) {
-	path = find(path)
+	path = Find(path)
 	fd, err := connect(path)
 	if err != nil {
 		return nil, err
@@ -307,6 +307,9 @@ func (c *Client) Embedded() (embedded bool) {
 	})
 	return embedded
 }
+
+// Path returns the daemon's socket.
+func (c *Client) Path() string { return c.path }
 
 // Context ends when the connection has, with Err as its cause.
 func (c *Client) Context() context.Context { return c.ctx }

@@ -62,3 +62,14 @@ func SetPortState(ctx context.Context, path, device string, port int, up bool) e
 		return c.Call(OpSetPort, SetPort{Device: int64(index), Port: int64(port), Up: up})
 	})
 }
+
+// SetLinkMishaps sets those of a RoCE port of the daemon at path.
+func SetLinkMishaps(ctx context.Context, path, device string, port int, m Mishaps) error {
+	return Briefly(ctx, path, func(c *Client) error {
+		index, _, err := c.FindDevice(device)
+		if err != nil {
+			return err
+		}
+		return c.Call(OpSetMishaps, SetMishaps{Device: int64(index), Port: int64(port), Mishaps: m})
+	})
+}

@@ -77,6 +77,18 @@ type SetPort struct {
 	Up           bool
 }
 
+// SetMishaps has a RoCE port mistreat the packets that arrive.
+type SetMishaps struct {
+	Device, Port int64
+	Mishaps      Mishaps
+}
+
+// Mishaps is a udp.Mishaps.
+type Mishaps struct {
+	Seed                     uint64
+	Loss, Duplicate, Reorder float64
+}
+
 // Event is an asynchronous event, which Text explains.
 type Event struct {
 	Pending uint32 // events, this one included; 0 if there was none

@@ -67,6 +67,23 @@ const (
 	OpDestroySRQ                   // Handle; nothing
 	OpAllocMW                      // AllocMW; ib.RKey
 	OpDeallocMW                    // ib.RKey; nothing
+	OpCount                        // nothing; Blob, and a memory file that holds Counts as JSON
+	OpSetMishaps                   // SetMishaps; nothing
+	OpStartCapture                 // nothing; nothing, and the reading end of a pipe
+	OpStopCapture                  // nothing; nothing
+	OpPing                         // Ping; Pong, once an answer has come or the time is up
+	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
+	OpCMNextEvent                  // nothing; CMEvent
+	OpCMCreate                     // CMCreate; Handle
+	OpCMBind                       // CMAddress; CMRoute
+	OpCMResolve                    // CMAddress; CMRoute
+	OpCMListen                     // Handle; nothing
+	OpCMConnect                    // CMOffer; nothing
+	OpCMAccept                     // CMOffer; nothing
+	OpCMReject                     // CMOffer; nothing
+	OpCMDisconnect                 // Handle; nothing
+	OpCMGroup                      // CMAddress; CMDestination
+	OpCMDestroy                    // Handle; nothing
 )
 
 // Header begins every message.

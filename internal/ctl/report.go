@@ -24,6 +24,8 @@ type PortReport struct {
 	Device         string   `json:"device"`
 	Port           int      `json:"port"`
 	State          string   `json:"state"`
+	LinkLayer      string   `json:"link_layer"`
+	Address        string   `json:"address"` // for rdma_cm
 	LID            uint16   `json:"lid"`
 	MTU            int      `json:"mtu"`
 	GUID           string   `json:"guid"`
@@ -74,15 +76,16 @@ type CQReport struct {
 
 // QPReport describes a queue pair.
 type QPReport struct {
-	PID     int    `json:"pid"`
-	Device  string `json:"device"`
-	Port    int    `json:"port"` // 0 in RESET
-	Num     uint32 `json:"qpn"`
-	Type    string `json:"type"`
-	State   string `json:"state"`
-	PD      uint32 `json:"pd"`
-	PeerLID uint16 `json:"peer_lid"`
-	Peer    uint32 `json:"peer_qpn"`
+	PID         int    `json:"pid"`
+	Device      string `json:"device"`
+	Port        int    `json:"port"` // 0 in RESET
+	Num         uint32 `json:"qpn"`
+	Type        string `json:"type"`
+	State       string `json:"state"`
+	PD          uint32 `json:"pd"`
+	PeerLID     uint16 `json:"peer_lid"`
+	PeerAddress string `json:"peer_address,omitempty"` // on RoCE
+	Peer        uint32 `json:"peer_qpn"`
 
 	Sends     int  `json:"sends"` // posted, and not yet completed
 	SendDepth int  `json:"send_depth"`
@@ -102,6 +105,7 @@ const (
 	FailedQP   = "qp"
 	Dropped    = "drop"
 	BadClient  = "client"
+	FailedCM   = "cm"
 )
 
 // ErrorReport is one explanation. Its text may come from a client, and hold anything.
@@ -135,17 +139,19 @@ func (c *Counters) Add(other Counters) {
 // Inspect asks the daemon at path for a Report.
 func Inspect(ctx context.Context, path string) (*Report, error) {
 	report := new(Report)
-	return report, Briefly(ctx, path, func(c *Client) error {
-		var blob Blob
-		fds, err := c.Fetch(OpInspect, nil, 1, &blob)
-		if err != nil {
-			return err
-		}
-		defer fds[0].Close()
-		text := make([]byte, blob.Length)
-		if err := fds[0].CopyAt(text, 0, false); err != nil {
-			return err
-		}
-		return json.Unmarshal(text, report)
-	})
+	return report, Briefly(ctx, path, func(c *Client) error { return c.fetchJSON(OpInspect, report) })
+}
+
+func (c *Client) fetchJSON(op Op, result any) error {
+	var blob Blob
+	fds, err := c.Fetch(op, nil, 1, &blob)
+	if err != nil {
+		return err
+	}
+	defer fds[0].Close()
+	text := make([]byte, blob.Length)
+	if err := fds[0].CopyAt(text, 0, false); err != nil {
+		return err
+	}
+	return json.Unmarshal(text, result)
 }

@@ -28,8 +28,8 @@ func DefaultSocket() string {
 // SystemSocket is where a system-wide daemon listens unless told otherwise.
 const SystemSocket = "/run/softhca/hcad.sock"
 
-// find is Socket for a client, which turns to a system-wide daemon if its user has none.
-func find(path string) string {
+// Find is Socket for a client, which turns to a system-wide daemon if its user has none.
+func Find(path string) string {
 	if path == "" && os.Getenv(SocketVariable) == "" && !exists(DefaultSocket()) && exists(SystemSocket) {
 		return SystemSocket
 	}

@@ -37,7 +37,11 @@ func (l *Lane) Execute(r *ring.Request) bool {
 	if !resolved || !l.copy(r, op.Kind) {
 		return false
 	}
-	l.count(r.Position, length)
+	if rules.Fetches(op.Kind) {
+		l.countFetch(r.Position, length)
+	} else {
+		l.count(r.Position, length)
+	}
 	if receives {
 		c := to.recvCQ.Next()
 		c.Queue = to.RecvQueue

@@ -128,6 +128,15 @@ func (l *Lane) count(position, length uint64) {
 	sys.Release64(&progress.Sent, position+1)
 }
 
+// countFetch is count for data that came the other way.
+func (l *Lane) countFetch(position, length uint64) {
+	progress, packets := &l.shared.Progress, rules.Packets(length, l.route.MTU)
+	l.stintEnd -= min(l.stintEnd, packets)
+	sys.Release64(&progress.FetchedPackets, progress.FetchedPackets+packets)
+	sys.Release64(&progress.FetchedBytes, progress.FetchedBytes+length)
+	sys.Release64(&progress.Sent, position+1)
+}
+
 // startDelivering locks the peer's completion queue before any data moves. Locking
 // between the data and its completion would make their cache misses take turns.
 func (l *Lane) startDelivering() {

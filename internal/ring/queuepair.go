@@ -80,6 +80,8 @@ type Progress struct {
 	Received    uint64 // the peer's completed receives, and so the next position in its own queue
 	Packets     uint64 // since the gate opened
 	Bytes       uint64 // since the gate opened
+	// The same two for what reads and atomics brought back.
+	FetchedPackets, FetchedBytes uint64
 	// Before it claims the shared receive at position Claim, the poster sets ClaimFor to
 	// what Received will be once that has completed.
 	Claim, ClaimFor uint64
@@ -92,6 +94,7 @@ func (p *Progress) Load() Progress {
 		Sent: atomic.LoadUint64(&p.Sent), Completions: atomic.LoadUint64(&p.Completions),
 		Received: atomic.LoadUint64(&p.Received),
 		Packets:  atomic.LoadUint64(&p.Packets), Bytes: atomic.LoadUint64(&p.Bytes),
+		FetchedPackets: atomic.LoadUint64(&p.FetchedPackets), FetchedBytes: atomic.LoadUint64(&p.FetchedBytes),
 		Claim: atomic.LoadUint64(&p.Claim), ClaimFor: atomic.LoadUint64(&p.ClaimFor),
 	}
 }

@@ -29,7 +29,9 @@ func QPs(qps []ctl.QPReport) string {
 	t := newTable("PID DEVICE PORT QPN TYPE STATE PEER SENDS RECVS DIRECT DAEMON RNR_NAKS TIMEOUTS DROPS")
 	for _, q := range qps {
 		peer, receives := none, fmt.Sprintf("%d/%d", q.Receives, q.RecvDepth)
-		if q.Peer != 0 || q.PeerLID != 0 {
+		if q.PeerAddress != "" {
+			peer = fmt.Sprintf("%v@%s", ib.QPN(q.Peer), q.PeerAddress)
+		} else if q.Peer != 0 || q.PeerLID != 0 {
 			peer = fmt.Sprintf("%v@%d", ib.QPN(q.Peer), q.PeerLID)
 		}
 		if q.SRQ {

@@ -5,6 +5,7 @@
 package sys
 
 import (
+	"net/netip"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/errs"
@@ -43,3 +44,22 @@ type RemotePiece struct {
 
 // Pieces is the number of ranges that one call on another process's memory takes.
 const Pieces = 3
+
+// Datagram is a UDP datagram or, if Segment is not 0, several of that size in a row. The last may be shorter.
+type Datagram struct {
+	Data     []byte
+	Peer     netip.AddrPort
+	Segment  int
+	TOS, TTL uint8 // TTL is only received
+}
+
+// MailbagSize is the most datagrams that one call of a Mailbag moves.
+const MailbagSize = 64
+
+// Bounce is an ICMP error about a datagram that was sent.
+type Bounce struct {
+	Peer     netip.Addr
+	Errno    syscall.Errno
+	Filtered bool   // a firewall says that it refused it
+	Data     []byte // its first bytes
+}

@@ -3,6 +3,7 @@
 package sys
 
 import (
+	"net/netip"
 	"os"
 	"time"
 )
@@ -10,6 +11,7 @@ import (
 // Each of these is described beside its Linux form.
 
 type Poller struct{}
+type Mailbag struct{}
 
 func Supported() error                                { return ErrNotLinux }
 func NewBell() (FD, error)                            { return NoFD, ErrNotLinux }
@@ -55,5 +57,12 @@ func (*Poller) WatchBell(FD) error                    { return ErrNotLinux }
 func (*Poller) Forget(FD)                             {}
 func (*Poller) Wait(time.Duration) []FD               { return nil }
 func (*Poller) Close()                                {}
+
+func OpenSender(netip.AddrPort, int) (FD, error)         { return NoFD, ErrNotLinux }
+func OpenReceiver(netip.AddrPort, int, bool) (FD, error) { return NoFD, ErrNotLinux }
+func (FD) Overflows() uint64                             { return 0 }
+func (FD) NextBounce([]byte) (Bounce, bool)              { return Bounce{}, false }
+func (*Mailbag) Send(FD, int, []Datagram) (int, error)   { return 0, ErrNotLinux }
+func (*Mailbag) Receive(FD, []Datagram) int              { return 0 }
 
 func CopyProcess(int, *[Pieces][]byte, *[Pieces]RemotePiece, bool) error { return ErrNotLinux }

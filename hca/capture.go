@@ -1,0 +1,175 @@
+package hca
+
+import (
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/qp"
+)
+
+const (
+	maxUserCaptures = 4
+	// maxCaptured is how far a reader may fall behind before it misses packets.
+	maxCaptured = 64 << 20
+	// captureDrain is how long a reader has for the rest, once its capture has ended.
+	captureDrain = 2 * time.Second
+)
+
+// capture sends packets to a reader, for whom the loop never waits.
+type capture struct {
+	user *user
+	pipe *os.File
+
+	mu      sync.Mutex
+	changed sync.Cond
+	records []byte
+	missed  uint64
+	ended   bool
+}
+
+// sees reports whether the capture may hold a packet of these users', either of which may be nil.
+func (c *capture) sees(a, b *user) bool { return c.user == a || c.user == b || c.user.isAdmin() }
+
+func (c *capture) add(e *wire.Envelope, packet []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.records) > maxCaptured {
+		c.missed++
+		return
+	}
+	c.records = ctl.AppendRecord(c.records, time.Now(), e, packet)
+	c.changed.Signal()
+}
+
+func (c *capture) write() {
+	defer c.pipe.Close()
+	var records []byte
+	for ended := false; !ended; {
+		c.mu.Lock()
+		for len(c.records) == 0 && !c.ended {
+			c.changed.Wait()
+		}
+		records, c.records, ended = c.records, records[:0], c.ended
+		if ended {
+			records = ctl.AppendLastRecord(records, c.missed)
+		}
+		c.mu.Unlock()
+		if _, err := c.pipe.Write(records); err != nil {
+			return
+		}
+	}
+}
+
+// startCapture answers once the direct lanes, which make no packets, are closed.
+func (s *session) startCapture(c *call, _ nothing) error {
+	a := s.adapter
+	if s.capture != nil {
+		return errs.New(syscall.EBUSY, "this connection has a capture already")
+	}
+	if err := checkCount("captures", s.user.captures, maxUserCaptures); err != nil {
+		return err
+	}
+	r, w, err := sys.NewPipe()
+	if err != nil {
+		return err
+	}
+	_ = w.EnlargePipe(1 << 20) // a small one only costs more wake-ups
+	capture := &capture{user: s.user, pipe: os.NewFile(uintptr(w), "capture")}
+	capture.changed.L = &capture.mu
+	a.releasing.Go(capture.write)
+	s.capture, a.captures = capture, append(a.captures, capture)
+	s.user.captures++
+	var seen []*queuePair
+	for _, q := range a.qps {
+		if capture.sees(q.client.user, nil) {
+			seen = append(seen, q)
+		}
+	}
+	a.quiesce(nil, "starting a capture", seen, func() {
+		defer r.Close()
+		_ = c.replyWith([]sys.FD{r})
+	})
+	return nil
+}
+
+func (s *session) stopCapture(c *call, _ nothing) error {
+	s.endCapture(time.Time{})
+	return c.reply()
+}
+
+// endCapture leaves the reader until deadline for the rest. The zero time means as long as its session lasts.
+func (s *session) endCapture(deadline time.Time) {
+	a, c := s.adapter, s.capture
+	if c == nil {
+		return
+	}
+	a.captures = slices.DeleteFunc(a.captures, func(other *capture) bool { return other == c })
+	_ = c.pipe.SetWriteDeadline(deadline) // it fails if all has been written
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = true
+	c.changed.Signal()
+}
+
+func (a *adapter) captured(sender, receiver *user) bool {
+	return slices.ContainsFunc(a.captures, func(c *capture) bool { return c.sees(sender, receiver) })
+}
+
+// tap returns what records a packet between two users, or nil if nobody is looking.
+func (a *adapter) tap(sender, receiver *user) udp.Tap {
+	if len(a.captures) == 0 || !a.captured(sender, receiver) {
+		return nil
+	}
+	return func(e *wire.Envelope, packet []byte) {
+		for _, c := range a.captures {
+			if c.sees(sender, receiver) {
+				c.add(e, packet)
+			}
+		}
+	}
+}
+
+// capture records packets from the network.
+func (a *adapter) capture(receiver *user, packets []udp.Packet) {
+	if len(a.captures) == 0 {
+		return
+	}
+	if tap := a.tap(nil, receiver); tap != nil {
+		for i := range packets {
+			tap(&packets[i].Envelope, packets[i].Bytes)
+		}
+	}
+}
+
+// captureCarried records a run on its way between two of the host's ports.
+func (a *adapter) captureCarried(from *queuePair, remote *port, p *qp.Packet) {
+	var receiver *user
+	if to := a.qps[p.DestQPN]; to != nil && to.port == remote && barred(from, to) == nil {
+		receiver = to.client.user
+	}
+	a.captureLocal(a.tap(from.client.user, receiver), wire.Envelope{Source: from.port.address, Destination: remote.address}, from.run(p))
+}
+
+// captureLocal records a run that touches no wire, as the RoCEv2 packets that it stands for.
+func (a *adapter) captureLocal(tap udp.Tap, e wire.Envelope, r *udp.Run) {
+	if tap == nil {
+		return
+	}
+	if e.SourcePort, e.TTL = udp.FirstSourcePort, udp.Hops; e.Source.Is4() != e.Destination.Is4() {
+		e.Source = e.Destination // no header can hold both kinds
+	}
+	var packets [][]byte
+	a.cut, packets, _ = a.cutter.Cut(a.cut[:0], r) // its receiver finds out if the payload cannot be read
+	for _, packet := range packets {
+		a.icrc.Seal(&e, packet)
+		tap(&e, packet)
+	}
+}

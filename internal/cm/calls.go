@@ -1,0 +1,213 @@
+package cm
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"syscall"
+	"time"
+
+	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/qp"
+)
+
+const defaultPKey = 0xffff
+
+func (id *ID) isLookup() bool { return id.Space == ctl.SpaceUDP }
+
+// kinds returns those of the messages with which id asks, accepts and rejects.
+func (id *ID) kinds() (ask, accept, reject wire.CMKind) {
+	if id.isLookup() {
+		return wire.SIDRReq, wire.SIDRRep, wire.SIDRRep
+	}
+	return wire.REQ, wire.REP, wire.REJ
+}
+
+func checkParam(p *ctl.CMParam, room int) error {
+	switch {
+	case p.PrivateSize < 0 || p.PrivateSize > int64(room):
+		return errs.Invalid("the private data has %d B, and this message holds at most %d; send the rest once connected", p.PrivateSize, room)
+	case min(p.ResponderResources, p.InitiatorDepth) < 0 || max(p.ResponderResources, p.InitiatorDepth) > qp.MaxRdAtomic:
+		return errs.Invalid("ResponderResources is %d and InitiatorDepth %d; each must be 0 to %d", p.ResponderResources, p.InitiatorDepth, qp.MaxRdAtomic)
+	case min(p.RetryCount, p.RNRRetryCount) < 0:
+		return errs.Invalid("RetryCount is %d and RNRRetryCount %d; each must be 0 to 7", p.RetryCount, p.RNRRetryCount)
+	}
+	return nil
+}
+
+// offer fills in what a REQ and a REP have in common.
+func (id *ID) offer(m *wire.CM, p *ctl.CMParam, srq bool) {
+	id.own = p.QPN
+	m.GUID, m.QPN, m.PSN, m.FlowControl = id.Path.Port.GUID, p.QPN, ib.PSN(0).Add(rand.Uint64()), 1
+	m.ResponderResources, m.InitiatorDepth, m.RNRRetryCount = uint8(p.ResponderResources), uint8(p.InitiatorDepth), uint8(min(p.RNRRetryCount, 7))
+	if srq {
+		m.SRQ = 1
+	}
+}
+
+// Connect asks for a connection or, in the datagram space, looks the service up.
+func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
+	kind, _, _ := id.kinds()
+	if id.state != resolved {
+		return id.wrongState("resolved, and used for one attempt only")
+	}
+	if err := checkParam(p, kind.PrivateSize()-wire.AddressingSize); err != nil {
+		return err
+	}
+	if len(id.manager.byLocal) >= maxExchanges {
+		return errs.New(syscall.ENOMEM, "the daemon's limit of %d connections is reached", maxExchanges)
+	}
+	id.enrol()
+	addressing := wire.Addressing{Source: id.Local, Destination: id.Remote.Addr()}
+	m, port := &id.request, id.Path.Port
+	*m = wire.CM{
+		Kind: kind, Transaction: rand.Uint64(), LocalID: id.number, Service: service{id.Space, id.Remote.Port()}.id(), PKey: defaultPKey,
+		Private: append(addressing.Append(nil), p.PrivateData()...),
+	}
+	if !id.isLookup() {
+		id.offer(m, p, srq)
+		m.LocalTimeout, m.RemoteTimeout, m.MaxRetries, m.Timeout = responseTimeout, responseTimeout, maxRetries, ackTimeout
+		m.RetryCount, m.MTU, m.Rate, m.LocalGID, m.RemoteGID = uint8(min(p.RetryCount, 7)), port.MTU, rate10G, port.GID, id.Path.GID
+		if m.LocalLID, m.RemoteLID, m.SubnetLocal = port.LID, id.Path.LID, 1; port.LID == 0 {
+			const permissive = 0xffff
+			m.LocalLID, m.RemoteLID, m.SubnetLocal, m.HopLimit = permissive, permissive, 0, hopLimit
+		}
+	}
+	id.ask(now, requested, *m)
+	return nil
+}
+
+// Accept takes a request's queue pair to RTS, and says so to the peer.
+func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
+	_, kind, _ := id.kinds()
+	if id.state != asked {
+		return id.wrongState("a request that has not been answered")
+	}
+	if err := checkParam(p, kind.PrivateSize()); err != nil {
+		return err
+	}
+	if id.isLookup() {
+		id.answerLookup(now, lookupFound, p.QPN, p.PrivateData())
+		return nil
+	}
+	m := id.message(wire.REP)
+	m.Timeout, m.Private = ackDelay, p.PrivateData()
+	id.offer(&m, p, srq)
+	if err := id.user.Ready(id.attr(&m, &id.request, m.ResponderResources, m.InitiatorDepth)); err != nil {
+		return err
+	}
+	id.claimQP(&id.request)
+	id.ask(now, accepted, m)
+	return nil
+}
+
+// attr returns the attributes of id's queue pair, given what each end has announced.
+func (id *ID) attr(own, peers *wire.CM, responderResources, initiatorDepth uint8) ib.QPAttr {
+	attr := ib.QPAttr{
+		AV: id.Path.AV(), PathMTU: id.request.MTU, DestQPN: peers.QPN, RQPSN: own.PSN, SQPSN: peers.PSN,
+		Timeout: id.request.Timeout, RetryCount: int(id.request.RetryCount), RNRRetry: int(peers.RNRRetryCount),
+		MaxDestRdAtomic: int(responderResources), MaxRdAtomic: int(initiatorDepth), AccessFlags: ib.AccessRemoteWrite,
+	}
+	if attr.AV.GRH.TrafficClass = id.request.TrafficClass; responderResources > 0 {
+		attr.AccessFlags |= ib.AccessRemoteRead | ib.AccessRemoteAtomic
+	}
+	return attr
+}
+
+func (id *ID) claimQP(peers *wire.CM) {
+	id.qp = peerKey{id.Path, uint32(peers.QPN), peers.GUID}
+	id.manager.byQP[id.qp] = id
+}
+
+func (id *ID) answerLookup(now time.Duration, status uint16, num ib.QPN, private []byte) {
+	id.last = lookupAnswer(&id.request, status)
+	if id.last.Private = private; status == lookupFound {
+		id.last.QPN, id.last.QKey = num, ctl.DatagramQKey
+	}
+	id.send(id.last)
+	id.rest(now, lingering)
+}
+
+func lookupAnswer(request *wire.CM, status uint16) wire.CM {
+	return wire.CM{Kind: wire.SIDRRep, Transaction: request.Transaction, LocalID: request.LocalID, Service: request.Service, Reason: status}
+}
+
+// Reject refuses a request.
+func (id *ID) Reject(now time.Duration, p *ctl.CMParam) error {
+	if id.state != asked {
+		return id.wrongState("a request that has not been answered")
+	}
+	_, _, kind := id.kinds()
+	if err := checkParam(p, kind.PrivateSize()); err != nil {
+		return err
+	}
+	id.withdraw(now, ReasonConsumer, p.PrivateData())
+	return nil
+}
+
+// withdraw ends an exchange that has not come to a connection, and tells the peer.
+func (id *ID) withdraw(now time.Duration, reason uint16, private []byte) {
+	switch {
+	case id.isLookup() && id.state == asked:
+		id.answerLookup(now, lookupRejected, 0, private)
+		return
+	case id.isLookup():
+		id.enter(closed)
+		return
+	}
+	m := id.message(wire.REJ)
+	if m.Reason, m.Private = reason, private; id.state != asked {
+		m.About = wire.AboutOther
+	}
+	if reason == ReasonTimeout {
+		m.InfoSize = 8
+		binary.BigEndian.PutUint64(m.Info[:], uint64(id.Path.Port.GUID))
+	}
+	id.last = m
+	id.send(m)
+	id.rest(now, lingering)
+}
+
+func (id *ID) flush(why error) {
+	if !id.isLookup() && !id.destroyed {
+		id.user.Flush(why)
+	}
+}
+
+var errDisconnected = errs.New(ib.StatusWRFlushErr, "its connection was ended by a call to disconnect")
+
+// Disconnect flushes the queue pair, and ends the connection or answers the peer who has.
+func (id *ID) Disconnect(now time.Duration) error {
+	if id.isLookup() || id.state < accepted {
+		return id.wrongState("connected")
+	}
+	id.flush(errDisconnected)
+	switch id.state {
+	case accepted, established:
+		m := id.message(wire.DREQ)
+		m.Transaction, m.QPN = rand.Uint64(), ib.QPN(id.qp.number)
+		id.ask(now, disconnecting, m)
+	case disconnected:
+		id.send(id.last)
+		id.rest(now, timewait)
+	}
+	return nil
+}
+
+// Destroy ends id for its user. It may go on by itself for a while, to take leave of its peer.
+func (id *ID) Destroy(now time.Duration) {
+	id.destroyed = true
+	id.unbind()
+	switch id.state {
+	case idle, listening, resolved:
+		id.state = closed
+	case requested:
+		id.withdraw(now, ReasonTimeout, nil)
+	case asked, accepted:
+		id.withdraw(now, ReasonConsumer, nil)
+	case established, disconnected:
+		_ = id.Disconnect(now) // these states allow it
+	}
+}

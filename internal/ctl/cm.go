@@ -1,0 +1,125 @@
+package ctl
+
+import (
+	"net/netip"
+
+	"github.com/softhca/softhca/ib"
+)
+
+// Addr is a netip.AddrPort, without a zone.
+type Addr struct {
+	IP      [16]byte
+	Port    uint16
+	Version uint8 // 4, 6, or 0 for no address
+}
+
+// PackAddr returns a in the form that travels.
+func PackAddr(a netip.AddrPort) Addr {
+	packed := Addr{IP: a.Addr().As16(), Port: a.Port()}
+	if a.Addr().Unmap().Is4() {
+		packed.Version = 4
+	} else if a.Addr().Is6() {
+		packed.Version = 6
+	}
+	return packed
+}
+
+// Unpack undoes PackAddr.
+func (a Addr) Unpack() netip.AddrPort {
+	if a.Version == 0 {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(netip.AddrFrom16(a.IP).Unmap(), a.Port)
+}
+
+// PortSpace is an enum rdma_port_space.
+type PortSpace uint16
+
+// The port spaces.
+const (
+	SpaceTCP PortSpace = 0x0106 // reliable connections
+	SpaceUDP PortSpace = 0x0111 // datagrams
+)
+
+// DatagramQKey is the Q_Key of every queue pair in SpaceUDP.
+const DatagramQKey ib.QKey = 0x01234567
+
+// AnyDevice leaves the device of a communication identifier to its address.
+const AnyDevice = -1
+
+// CMCreate asks for a communication identifier.
+type CMCreate struct {
+	Device int64
+	Space  PortSpace
+}
+
+// CMAddress gives an identifier an address.
+type CMAddress struct {
+	ID   uint32
+	Addr Addr
+}
+
+// CMRoute says where an identifier is. Its Port is 0 while it is on no device.
+type CMRoute struct {
+	Device, Port  uint32
+	Local, Remote Addr
+}
+
+// MaxPrivate is the most private data that any message gives the user.
+const MaxPrivate = 196
+
+// CMParam is a struct rdma_conn_param.
+type CMParam struct {
+	ResponderResources, InitiatorDepth int64
+	RetryCount, RNRRetryCount          int64
+	PrivateSize                        int64 // may be more than Private holds
+	Private                            [MaxPrivate]byte
+	QPN                                ib.QPN
+}
+
+// SetPrivate sets the private data.
+func (p *CMParam) SetPrivate(b []byte) {
+	p.PrivateSize = int64(len(b))
+	copy(p.Private[:], b)
+}
+
+// PrivateData returns what SetPrivate was given, as far as that fits.
+func (p *CMParam) PrivateData() []byte { return p.Private[:min(max(p.PrivateSize, 0), MaxPrivate)] }
+
+// CMOffer connects, accepts or rejects. The daemon moves the queue pair through its states.
+type CMOffer struct {
+	ID    uint32
+	Param CMParam
+}
+
+// CMDestination is where datagrams for a service or a group go.
+type CMDestination struct {
+	AV   AV
+	QPN  ib.QPN
+	QKey ib.QKey
+}
+
+// CMEventType is an enum rdma_cm_event_type.
+type CMEventType uint8
+
+// The events that the daemon raises.
+const (
+	CMConnectRequest CMEventType = 4
+	CMConnectError   CMEventType = 6
+	CMUnreachable    CMEventType = 7
+	CMRejected       CMEventType = 8
+	CMEstablished    CMEventType = 9
+	CMDisconnected   CMEventType = 10
+	CMTimewaitExit   CMEventType = 15
+)
+
+// CMEvent is what has happened to an identifier, which Text explains if it is a failure.
+type CMEvent struct {
+	ID          uint32 // 0 if there was no event
+	Listener    uint32 // of a request, whose ID is new
+	Type        CMEventType
+	Status      int32 // a reason for rejection, a lookup's status, or minus an errno
+	Route       CMRoute
+	Param       CMParam // the peer's, as this end would put it
+	Destination CMDestination
+}
