@@ -13,6 +13,7 @@ package verbstest
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -20,7 +21,9 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/devices"
 	"github.com/softhca/softhca/internal/show"
+	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -50,6 +53,30 @@ func New(t testing.TB, cfg *hca.Config) *Fabric {
 	f.check(err)
 	t.Cleanup(f.cleanUp)
 	return f
+}
+
+// NewRoCE is New for a host that speaks RoCEv2, at loopback addresses of its own in place of
+// cfg.Listen. All such hosts on a machine reach each other, through real UDP sockets.
+func NewRoCE(t testing.TB, cfg *hca.Config) *Fabric {
+	t.Helper()
+	var own hca.Config
+	if cfg != nil {
+		own = *cfg
+	}
+	own.Listen = nil
+	for range min(max(own.Devices, 1)*max(own.Ports, 1), maxAddresses) {
+		own.Listen = append(own.Listen, udp.RandomLoopback().String())
+	}
+	return New(t, &own)
+}
+
+// maxAddresses is more than a host can have ports.
+const maxAddresses = 1024
+
+// Addr returns the IP address at which package rdmacm reaches the first port.
+func (f *Fabric) Addr() netip.Addr {
+	f.t.Helper()
+	return netip.MustParseAddr(f.report().Ports[0].Address)
 }
 
 // Config returns what verbs.Open needs to find the fabric.
@@ -124,9 +151,7 @@ func (f *Fabric) keep(object interface{ Close() error }, err error) {
 
 func (f *Fabric) cleanUp() {
 	defer func() {
-		for _, d := range f.devices {
-			f.check(d.Close())
-		}
+		f.closeDevices()
 		f.check(f.host.Close())
 	}()
 	if f.t.Failed() {
@@ -138,6 +163,13 @@ func (f *Fabric) cleanUp() {
 	// A test that stopped early had no chance to close its objects.
 	if leaks := f.leaks(); len(leaks) > 0 && !f.t.Failed() && !f.t.Skipped() {
 		f.t.Errorf("verbstest: the test left open:\n\t%s", strings.Join(leaks, "\n\t"))
+	}
+}
+
+func (f *Fabric) closeDevices() {
+	devices.Release(f.host.Socket())
+	for _, d := range f.devices {
+		f.check(d.Close())
 	}
 }
 
@@ -179,9 +211,7 @@ func (f *Fabric) leaks() (leaks []string) {
 		note(c.PID, c.Channels, "%d completion channels", c.Channels)
 		note(c.PID, c.PDs, "%d protection domains", c.PDs)
 	}
-	for _, d := range f.devices {
-		f.check(d.Close())
-	}
+	f.closeDevices()
 	for _, c := range f.report().Clients {
 		note(c.PID, 1, "device %s", c.Device)
 	}

@@ -51,7 +51,13 @@ const QKey verbs.QKey = 0x11111111
 // Pair returns two ends that are ready to send to each other.
 func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
 	f.t.Helper()
-	a, b = f.End(cfg), f.End(cfg)
+	return f.PairWith(f, cfg)
+}
+
+// PairWith is Pair with end b on another fabric. Both must come from NewRoCE.
+func (f *Fabric) PairWith(other *Fabric, cfg *PairConfig) (a, b *End) {
+	f.t.Helper()
+	a, b = f.End(cfg), other.End(cfg)
 	if a.QP.Type() == verbs.UD {
 		a.aim(b)
 		b.aim(a)

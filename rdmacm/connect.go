@@ -1,0 +1,156 @@
+package rdmacm
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/verbs"
+)
+
+// ConnParam is what one end asks of a connection (struct rdma_conn_param). Zero means
+// zero, so start from DefaultConnParam.
+type ConnParam struct {
+	_ [0]func()
+	// PrivateData arrives padded with zeros to the most that its message holds: 56 bytes
+	// from Connect and 196 from Accept, or in the UDP port space 180 and 136.
+	PrivateData []byte
+	// ResponderResources is how many reads and atomics the peer may have in flight, and
+	// InitiatorDepth how many this end may. The figures of Accept hold for both ends.
+	ResponderResources, InitiatorDepth int
+	// RetryCount is that of both queue pairs, and Accept ignores it. RNRRetryCount is that of the peer's.
+	RetryCount, RNRRetryCount int
+}
+
+// DefaultConnParam returns what Connect and Accept use for nil: the most of everything.
+func DefaultConnParam() *ConnParam {
+	most := verbs.DefaultConnectConfig()
+	return &ConnParam{
+		ResponderResources: most.MaxDestRdAtomic, InitiatorDepth: most.MaxRdAtomic, RetryCount: most.RetryCount, RNRRetryCount: most.RNRRetry,
+	}
+}
+
+func unpackParam(p *ctl.CMParam) ConnParam {
+	return ConnParam{
+		PrivateData: p.PrivateData(), ResponderResources: int(p.ResponderResources), InitiatorDepth: int(p.InitiatorDepth),
+		RetryCount: int(p.RetryCount), RNRRetryCount: int(p.RNRRetryCount),
+	}
+}
+
+// PeerParam returns what the peer gave to Connect or Accept. As in C, the two depths are
+// swapped, so that they are what this end would answer.
+func (id *ID) PeerParam() ConnParam {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	p := id.peer
+	p.PrivateData = slices.Clone(p.PrivateData)
+	return p
+}
+
+func (id *ID) offer(op ctl.Op, p *ConnParam) error {
+	request := ctl.CMOffer{ID: id.handle, Param: ctl.CMParam{
+		ResponderResources: int64(p.ResponderResources), InitiatorDepth: int64(p.InitiatorDepth),
+		RetryCount: int64(p.RetryCount), RNRRetryCount: int64(p.RNRRetryCount),
+	}}
+	request.Param.SetPrivate(p.PrivateData)
+	return id.change(func() error {
+		if err := id.Err(); err != nil {
+			return err
+		}
+		if id.qp != nil {
+			request.Param.QPN = id.qp.Num()
+		}
+		return id.channel.client.Call(op, request)
+	})
+}
+
+// Connect connects the queue pair, and returns once it is in RTS (rdma_connect). If the peer
+// refuses, the error is a [*RejectError]. If ctx ends first, the attempt is withdrawn.
+//
+// In the UDP port space it needs no queue pair, and looks up the peer's: see [ID.Destination].
+func (id *ID) Connect(ctx context.Context, p *ConnParam) error {
+	if p == nil {
+		p = DefaultConnParam()
+	}
+	return failed(id.establish(ctx, ctl.OpCMConnect, p), "connect to %v", id.RemoteAddr())
+}
+
+// Accept answers a request from [Listener.GetRequest], and returns once the connection is
+// established (rdma_accept). Receives can complete before that. With nil it grants the depths that were asked for.
+//
+// In the UDP port space it tells the peer of the queue pair, and returns at once.
+func (id *ID) Accept(ctx context.Context, p *ConnParam) error {
+	if p == nil {
+		asked := id.PeerParam()
+		p = DefaultConnParam()
+		p.ResponderResources, p.InitiatorDepth = min(p.ResponderResources, asked.ResponderResources), min(p.InitiatorDepth, asked.InitiatorDepth)
+	}
+	if id.config.PortSpace == UDP {
+		return failed(id.offer(ctl.OpCMAccept, p), "accept %v", id.RemoteAddr())
+	}
+	return failed(id.establish(ctx, ctl.OpCMAccept, p), "accept %v", id.RemoteAddr())
+}
+
+func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err := id.offer(op, p); err != nil {
+		return err
+	}
+	select {
+	case <-id.established:
+	case <-id.done:
+		if !isClosed(id.established) {
+			return id.Err()
+		}
+	case <-ctx.Done():
+		id.abort(ctx.Err())
+		id.destroy()
+		return ctx.Err()
+	}
+	return nil
+}
+
+var errRejectedHere = errs.New(syscall.ECONNREFUSED, "this end has rejected the request")
+
+// Reject refuses a request, with up to 148 bytes of private data (rdma_reject); 136 in the UDP port space.
+func (id *ID) Reject(privateData []byte) error {
+	err := id.offer(ctl.OpCMReject, &ConnParam{PrivateData: privateData})
+	if err == nil {
+		id.abort(errRejectedHere)
+	}
+	return failed(err, "reject %v", id.RemoteAddr())
+}
+
+// Disconnect flushes the queue pair's work, and ends the connection (rdma_disconnect). Unless the peer
+// was first, it waits for that to disconnect too, or close. Without an answer it fails with
+// ETIMEDOUT after the daemon's --cm-timeout, and the connection has ended all the same.
+func (id *ID) Disconnect(ctx context.Context) error {
+	err := id.change(func() error { return id.channel.client.Call(ctl.OpCMDisconnect, ctl.Handle{Handle: id.handle}) })
+	if err == nil {
+		select {
+		case <-id.done:
+			if errors.Is(id.Err(), syscall.ETIMEDOUT) {
+				err = id.Err()
+			}
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return failed(err, "disconnect from %v", id.RemoteAddr())
+}
+
+// AwaitTimewait waits until half a second after both ends have disconnected (RDMA_CM_EVENT_TIMEWAIT_EXIT),
+// when no packet of the connection is left on its way. Only a program that reuses the queue pair needs it.
+func (id *ID) AwaitTimewait(ctx context.Context) error {
+	select {
+	case <-id.over:
+		return failed(id.aborted, "await the end of timewait")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

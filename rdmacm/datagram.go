@@ -1,0 +1,69 @@
+package rdmacm
+
+import (
+	"net/netip"
+
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/verbs"
+)
+
+// QKey is that of every queue pair in the UDP port space (RDMA_UDP_QKEY).
+const QKey = ctl.DatagramQKey
+
+// Destination is where datagrams go (struct rdma_ud_param). Pass AH to [verbs.PD.CreateAH].
+type Destination struct {
+	_    [0]func()
+	AH   verbs.AHAttr
+	QPN  verbs.QPN
+	QKey verbs.QKey
+}
+
+func unpackDestination(d *ctl.CMDestination) Destination {
+	return Destination{AH: d.AV.Unpack(), QPN: d.QPN, QKey: d.QKey}
+}
+
+// Destination returns the peer's queue pair, once Connect has looked it up in the UDP port space.
+func (id *ID) Destination() Destination {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.destination
+}
+
+// JoinMulticast attaches the queue pair to a group, such as 239.1.2.3, and returns the way to
+// that (rdma_join_multicast). The identifier must be in the UDP port space; resolving
+// the group's own address makes one. With no queue pair, it only returns the way.
+func (id *ID) JoinMulticast(group netip.Addr) (to Destination, err error) {
+	group = group.Unmap()
+	err = id.change(func() error {
+		var found ctl.CMDestination
+		if err := id.channel.client.Call(ctl.OpCMGroup, ctl.CMAddress{ID: id.handle, Addr: ctl.PackAddr(netip.AddrPortFrom(group, 0))}, &found); err != nil {
+			return err
+		}
+		if to = unpackDestination(&found); id.qp == nil {
+			return nil
+		}
+		if err := id.qp.AttachMcast(to.AH.GRH.DGID, to.AH.DLID); err != nil {
+			return err
+		}
+		if id.groups == nil {
+			id.groups = map[netip.Addr]Destination{}
+		}
+		id.groups[group] = to
+		return nil
+	})
+	return to, failed(err, "join group %v", group)
+}
+
+// LeaveMulticast detaches the queue pair from a group (rdma_leave_multicast).
+func (id *ID) LeaveMulticast(group netip.Addr) error {
+	group = group.Unmap()
+	return failed(id.change(func() error {
+		to, joined := id.groups[group]
+		if !joined {
+			return errs.Invalid("the identifier's queue pair has not joined it")
+		}
+		delete(id.groups, group)
+		return id.qp.DetachMcast(to.AH.GRH.DGID, to.AH.DLID)
+	}), "leave group %v", group)
+}

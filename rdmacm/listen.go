@@ -1,0 +1,101 @@
+package rdmacm
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/softhca/softhca/internal/ctl"
+)
+
+// maxQueued is twice the daemon's backlog. Requests that their senders withdraw leave that, and stay here.
+const maxQueued = 2048
+
+// Listener takes connection requests.
+type Listener struct{ id *ID }
+
+// Listen takes requests for "host:port" (rdma_bind_addr and rdma_listen). With no host it takes
+// those for any address, and with port 0 it picks a port. Up to 1,024 can wait for an answer.
+func Listen(ctx context.Context, addr string, cfg *Config) (*Listener, error) {
+	id, err := place(ctx, addr, cfg, ctl.OpCMBind)
+	if err == nil {
+		if err = id.channel.client.Call(ctl.OpCMListen, ctl.Handle{Handle: id.handle}); err != nil {
+			_ = id.Close()
+		}
+	}
+	if err != nil {
+		return nil, failed(err, "listen at %q", addr)
+	}
+	return &Listener{id}, nil
+}
+
+// Addr returns the address at which it listens.
+func (l *Listener) Addr() netip.AddrPort { return l.id.LocalAddr() }
+
+// GetRequest waits for a request (rdma_get_request), for the caller to Accept or Reject, and to Close.
+func (l *Listener) GetRequest(ctx context.Context) (*ID, error) {
+	for {
+		request, err := l.id.dequeue()
+		switch {
+		case err != nil:
+			return nil, failed(err, "get request at %v", l.Addr())
+		case request == nil:
+			select {
+			case <-l.id.news:
+			case <-l.id.done:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		case request.Err() != nil: // its sender has given up
+			_ = request.Close()
+		default:
+			if err := request.openDevice(ctx); err != nil {
+				_ = request.Close()
+				return nil, failed(err, "get request at %v", l.Addr())
+			}
+			return request, nil
+		}
+	}
+}
+
+func (id *ID) enqueue(request *ID) bool {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.err != nil || len(id.requests) >= maxQueued {
+		return false
+	}
+	id.requests = append(id.requests, request)
+	id.announce()
+	return true
+}
+
+func (id *ID) dequeue() (request *ID, err error) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.err != nil || len(id.requests) == 0 {
+		return nil, id.err
+	}
+	if request, id.requests = id.requests[0], id.requests[1:]; len(id.requests) > 0 {
+		id.announce() // for another goroutine that waits
+	}
+	return request, nil
+}
+
+func (id *ID) announce() {
+	select {
+	case id.news <- struct{}{}:
+	default:
+	}
+}
+
+// Close stops listening, and rejects the requests that have not been taken. Connections stay.
+func (l *Listener) Close() error {
+	err := l.id.Close()
+	l.id.mu.Lock()
+	requests := l.id.requests
+	l.id.requests = nil
+	l.id.mu.Unlock()
+	for _, request := range requests {
+		_ = request.Close() // it has no queue pair
+	}
+	return err
+}
