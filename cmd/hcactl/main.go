@@ -28,8 +28,9 @@ your own objects and explanations; root and the daemon's user see everyone's.`,
 		listCommand(socket, "devices", "List devices and their ports", "",
 			func(r *ctl.Report) []ctl.PortReport { return r.Ports }, show.Ports),
 		listCommand(socket, "qps", "List queue pairs, and why any is stuck",
-			`PEER is QPN@LID. SENDS and RECVS are the requests posted and not completed, over
-the depth. DIRECT and DAEMON count the requests that each lane has completed.`,
+			`PEER is QPN@LID, or QPN@ADDRESS on RoCE. SENDS and RECVS are the requests posted
+and not completed, over the depth. DIRECT and DAEMON count the requests that each
+lane has completed.`,
 			func(r *ctl.Report) []ctl.QPReport { return r.QPs }, show.QPs),
 		listCommand(socket, "mrs", "List memory regions, and whether each is locked",
 			`MEMORY is shared for what AllocMR made, and otherwise private. Only shared memory
@@ -39,9 +40,10 @@ is locked, and only as far as the owner's "ulimit -l" allows.`,
 			func(r *ctl.Report) []ctl.CQReport { return r.CQs }, show.CQs),
 		listCommand(socket, "errors", "List the latest explanations, oldest first",
 			`KIND is call for a call that failed, qp for a queue pair that failed, drop for a
-packet that was dropped, and client for trouble with a process.`,
+packet that was dropped, cm for a connection that failed, and client for trouble
+with a process.`,
 			func(r *ctl.Report) []ctl.ErrorReport { return r.Errors }, show.Errors),
-		portCommand(socket),
+		portCommand(socket), pingCommand(socket), captureCommand(socket),
 	)
 	cli.Main(root)
 }

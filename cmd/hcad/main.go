@@ -2,6 +2,7 @@
 // configuration.
 //
 //	hcad                          serve until SIGINT or SIGTERM
+//	hcad --listen ADDR            the same, as a RoCEv2 device that other machines reach
 //	hcad --system                 the same, for every user
 //	hcad exec -- CMD [ARG...]     run a command on a private daemon
 package main
@@ -33,6 +34,9 @@ root and no configuration: there is one device, hca0, with one active port.
 
 It logs to standard error, and runs until SIGINT or SIGTERM. Programs find it
 at $HCAD_SOCKET, or else at this user's default socket.
+
+With --listen the port speaks RoCEv2, to other daemons, to Soft-RoCE and to
+adapters. That has no authentication: use it on a network that you trust.
 
 With --system it serves every user, and keeps them apart. It should then run as
 a user of its own, with its socket in a directory that root gave to that user.`,

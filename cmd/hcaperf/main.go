@@ -27,6 +27,7 @@ type options struct {
 	allSizes, json, srq, events      bool
 	path, memory, transport          string
 	duration                         time.Duration
+	link                             linkOptions
 }
 
 func main() {
@@ -59,7 +60,9 @@ set, and otherwise starts a private one.`,
 	flags := root.Flags()
 	flags.Var(&o.size, "size", "message size, such as 4096 or 64KiB (default 8 for latency, 1MiB for bandwidth)")
 	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB")
-	flags.StringVar(&o.path, "path", "direct", "who executes requests: direct (the poster) or daemon")
+	flags.StringVar(&o.path, "path", "direct", "how requests travel: direct (the poster executes them), daemon, or udp (two private daemons on loopback)")
+	flags.IntVar(&o.link.MTU, "mtu", 0, "the path MTU in `bytes` of --path udp (default 4096)")
+	flags.Float64Var(&o.link.Loss, "loss", 0, "the `percent` of packets that --path udp loses")
 	flags.StringVar(&o.memory, "memory", "alloc", "the kind of region: alloc (AllocMR) or heap (RegMR)")
 	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test; a fifth of it with --all-sizes")
 	flags.IntVar(&o.iters, "iters", 0, "run exactly this many iterations, in place of --duration")
@@ -73,6 +76,9 @@ set, and otherwise starts a private one.`,
 	root.AddCommand(&cobra.Command{
 		Use: workerCommand, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return work(cmd.Context()) },
+	}, &cobra.Command{
+		Use: daemonCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return serveLoopback(cmd.Context()) },
 	})
 	root.SetHelpCommand(&cobra.Command{Hidden: true})
 	cli.Main(root)
@@ -95,8 +101,12 @@ var transports = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC, "ud": v
 func (o *options) check(sized bool) error {
 	o.path, o.memory, o.transport = strings.ToLower(o.path), strings.ToLower(o.memory), strings.ToLower(o.transport)
 	switch {
-	case o.path != "direct" && o.path != "daemon":
-		return cli.Usage("--path is %q; it must be direct or daemon", o.path)
+	case o.path != "direct" && o.path != "daemon" && o.path != "udp":
+		return cli.Usage("--path is %q; it must be direct, daemon or udp", o.path)
+	case o.path != "udp" && o.link != linkOptions{}:
+		return cli.Usage("--mtu and --loss need --path udp")
+	case !(o.link.Loss >= 0 && o.link.Loss < 100):
+		return cli.Usage("--loss is %v; it must be at least 0, and below 100", o.link.Loss)
 	case o.memory != "alloc" && o.memory != "heap":
 		return cli.Usage("--memory is %q; it must be alloc or heap", o.memory)
 	case transports[o.transport] == 0:
@@ -136,7 +146,7 @@ func (o *options) jobs(names []string, sized bool) ([]job, error) {
 			jobs = append(jobs, job{
 				Test: name, Size: size, Iters: o.iters, Window: o.window, PostList: o.postList,
 				Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
-				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path == "daemon" || kind == verbs.UD,
+				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path != "direct" || kind == verbs.UD,
 			})
 		}
 	}

@@ -33,6 +33,7 @@ type outcome struct {
 	Elapsed        time.Duration
 	Direct, Daemon uint64 // requests, by the lane that ran them
 	Failure        string
+	Socket         string // of a daemon
 }
 
 // line is the workers' way to talk outside verbs.

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/udp"
+)
+
+const daemonCommand = "daemon"
+
+// linkOptions describe the network between the two daemons of --path udp.
+type linkOptions struct {
+	MTU  int
+	Loss float64 // in percent
+}
+
+// serveLoopback is a daemon on a loopback address of its own. It reads its options, answers
+// with an outcome, and lasts until its input ends.
+func serveLoopback(ctx context.Context) error {
+	signal.Ignore(os.Interrupt) // a terminal sends that to all of hcaperf
+	var o linkOptions
+	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
+		return err
+	}
+	host, err := hca.Start(&hca.Config{Listen: []string{udp.RandomLoopback().String()}, MTU: o.MTU})
+	if err == nil {
+		defer host.Close()
+		err = ctl.SetLinkMishaps(ctx, host.Socket(), "", 1, ctl.Mishaps{Seed: rand.Uint64(), Loss: o.Loss / 100})
+	}
+	if err != nil {
+		return json.NewEncoder(os.Stdout).Encode(outcome{Failure: err.Error()})
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(outcome{Socket: host.Socket()}); err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
