@@ -63,7 +63,7 @@ func (a *adapter) portTowards(address netip.Addr, device int64) (best *port, err
 		case p.address.Is4() != address.Is4():
 		case p.link.Subnet.Contains(address):
 			return p, nil
-		case best == nil:
+		case best == nil || best.address.IsLoopback() && !p.address.IsLoopback():
 			best = p
 		}
 	}

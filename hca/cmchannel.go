@@ -219,11 +219,11 @@ func (id *cmID) SetTimer(when time.Duration) { id.channel.session.adapter.timers
 func (id *cmID) Ready(attr ib.QPAttr) error {
 	q := id.qp
 	if q.unplugged {
-		return errs.Invalid("it has been closed")
+		return errs.Invalid("its queue pair has been closed")
 	}
 	// So it has no lanes, and no poster to wait for.
 	if state := q.machine.State(); state != ib.StateInit {
-		return errs.Invalid("it is in %v, and must be left in INIT", state)
+		return errs.Invalid("its queue pair is in %v, and must be left in INIT", state)
 	}
 	attr.State = ib.StateRTR
 	err := q.modify(attr, ib.AttrState|ib.AttrAccessFlags|ib.AttrAV|ib.AttrPathMTU|ib.AttrDestQPN|ib.AttrRQPSN|ib.AttrMaxDestRdAtomic|ib.AttrMinRNRTimer)

@@ -117,12 +117,14 @@ func (ch *channel) deliverRequest(e *ctl.CMEvent) {
 	channelsMu.Unlock()
 	listener := ch.find(e.Listener)
 	request := ch.adopt(e.ID, Config{})
+	request.route, request.peer = e.Route, unpackParam(&e.Param)
+	unwanted := []*ID{request}
 	if listener != nil {
 		request.config = listener.config
+		unwanted = listener.enqueue(request)
 	}
-	request.route, request.peer = e.Route, unpackParam(&e.Param)
-	if listener == nil || !listener.enqueue(request) {
-		_ = request.Close() // which rejects it
+	for _, id := range unwanted {
+		_ = id.Close() // which rejects it
 	}
 }
 

@@ -55,8 +55,8 @@ func (s PortSpace) packed() (ctl.PortSpace, error) {
 	return 0, errs.Invalid("PortSpace is %d; it must be TCP or UDP", s)
 }
 
-// lookUp returns what "host:port" stands for, IPv4 first. With no host, that is any address.
-func lookUp(ctx context.Context, addr string) ([]netip.AddrPort, error) {
+// lookUp returns what "host:port" stands for, IPv4 first. With no host, that is fallback.
+func lookUp(ctx context.Context, addr string, fallback netip.Addr) ([]netip.AddrPort, error) {
 	host, service, err := net.SplitHostPort(strings.TrimSpace(addr))
 	if err != nil {
 		return nil, errs.Invalid("the address must be HOST:PORT, such as \"server:7471\", \"[::1]:7471\" or \":7471\" (%v)", err)
@@ -65,7 +65,7 @@ func lookUp(ctx context.Context, addr string) ([]netip.AddrPort, error) {
 	if err != nil {
 		return nil, errs.Invalid("the port is %q; it must be a number from 0 to 65535", service)
 	}
-	hosts := []netip.Addr{netip.IPv6Unspecified()}
+	hosts := []netip.Addr{fallback}
 	if host != "" {
 		if hosts, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); ctx.Err() != nil {
 			return nil, ctx.Err()

@@ -56,19 +56,25 @@ func (id *ID) offer(op ctl.Op, p *ConnParam) error {
 		RetryCount: int64(p.RetryCount), RNRRetryCount: int64(p.RNRRetryCount),
 	}}
 	request.Param.SetPrivate(p.PrivateData)
-	return id.change(func() error {
+	err := id.change(func() error {
 		if err := id.Err(); err != nil {
 			return err
 		}
 		if id.qp != nil {
 			request.Param.QPN = id.qp.Num()
 		}
-		return id.channel.client.Call(op, request)
+		return id.call(op, request)
 	})
+	if errors.Is(err, syscall.ECONNABORTED) { // the event that says more is on its way
+		<-id.done
+		return id.Err()
+	}
+	return err
 }
 
 // Connect connects the queue pair, and returns once it is in RTS (rdma_connect). If the peer
 // refuses, the error is a [*RejectError]. If ctx ends first, the attempt is withdrawn.
+// An attempt that fails leaves the queue pair in ERR, with its receives flushed.
 //
 // In the UDP port space it needs no queue pair, and looks up the peer's: see [ID.Destination].
 func (id *ID) Connect(ctx context.Context, p *ConnParam) error {
@@ -108,8 +114,7 @@ func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam) error {
 			return id.Err()
 		}
 	case <-ctx.Done():
-		id.abort(ctx.Err())
-		id.destroy()
+		id.withdraw(ctx.Err())
 		return ctx.Err()
 	}
 	return nil
@@ -127,15 +132,15 @@ func (id *ID) Reject(privateData []byte) error {
 }
 
 // Disconnect flushes the queue pair's work, and ends the connection (rdma_disconnect). Unless the peer
-// was first, it waits for that to disconnect too, or close. Without an answer it fails with
-// ETIMEDOUT after the daemon's --cm-timeout, and the connection has ended all the same.
+// was first, it waits for that to disconnect too, or close. Without an answer it fails, at the
+// latest with ETIMEDOUT after the daemon's --cm-timeout, and the connection has ended all the same.
 func (id *ID) Disconnect(ctx context.Context) error {
-	err := id.change(func() error { return id.channel.client.Call(ctl.OpCMDisconnect, ctl.Handle{Handle: id.handle}) })
+	err := id.change(func() error { return id.call(ctl.OpCMDisconnect, ctl.Handle{Handle: id.handle}) })
 	if err == nil {
 		select {
 		case <-id.done:
-			if errors.Is(id.Err(), syscall.ETIMEDOUT) {
-				err = id.Err()
+			if err = id.Err(); isOrderly(err) {
+				err = nil
 			}
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -147,9 +152,13 @@ func (id *ID) Disconnect(ctx context.Context) error {
 // AwaitTimewait waits until half a second after both ends have disconnected (RDMA_CM_EVENT_TIMEWAIT_EXIT),
 // when no packet of the connection is left on its way. Only a program that reuses the queue pair needs it.
 func (id *ID) AwaitTimewait(ctx context.Context) error {
+	const doing = "await the end of timewait"
+	if id.config.PortSpace == UDP {
+		return failed(errs.Invalid("the UDP port space has no connections"), doing)
+	}
 	select {
 	case <-id.over:
-		return failed(id.aborted, "await the end of timewait")
+		return failed(id.aborted, doing)
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -11,16 +11,16 @@ import (
 // QKey is that of every queue pair in the UDP port space (RDMA_UDP_QKEY).
 const QKey = ctl.DatagramQKey
 
-// Destination is where datagrams go (struct rdma_ud_param). Pass AH to [verbs.PD.CreateAH].
+// Destination is where datagrams go (struct rdma_ud_param). Pass AHAttr to [verbs.PD.CreateAH].
 type Destination struct {
-	_    [0]func()
-	AH   verbs.AHAttr
-	QPN  verbs.QPN
-	QKey verbs.QKey
+	_      [0]func()
+	AHAttr verbs.AHAttr
+	QPN    verbs.QPN
+	QKey   verbs.QKey
 }
 
 func unpackDestination(d *ctl.CMDestination) Destination {
-	return Destination{AH: d.AV.Unpack(), QPN: d.QPN, QKey: d.QKey}
+	return Destination{AHAttr: d.AV.Unpack(), QPN: d.QPN, QKey: d.QKey}
 }
 
 // Destination returns the peer's queue pair, once Connect has looked it up in the UDP port space.
@@ -37,13 +37,13 @@ func (id *ID) JoinMulticast(group netip.Addr) (to Destination, err error) {
 	group = group.Unmap()
 	err = id.change(func() error {
 		var found ctl.CMDestination
-		if err := id.channel.client.Call(ctl.OpCMGroup, ctl.CMAddress{ID: id.handle, Addr: ctl.PackAddr(netip.AddrPortFrom(group, 0))}, &found); err != nil {
+		if err := id.call(ctl.OpCMGroup, ctl.CMAddress{ID: id.handle, Addr: ctl.PackAddr(netip.AddrPortFrom(group, 0))}, &found); err != nil {
 			return err
 		}
 		if to = unpackDestination(&found); id.qp == nil {
 			return nil
 		}
-		if err := id.qp.AttachMcast(to.AH.GRH.DGID, to.AH.DLID); err != nil {
+		if err := id.qp.AttachMcast(to.AHAttr.GRH.DGID, to.AHAttr.DLID); err != nil {
 			return err
 		}
 		if id.groups == nil {
@@ -64,6 +64,6 @@ func (id *ID) LeaveMulticast(group netip.Addr) error {
 			return errs.Invalid("the identifier's queue pair has not joined it")
 		}
 		delete(id.groups, group)
-		return id.qp.DetachMcast(to.AH.GRH.DGID, to.AH.DLID)
+		return id.qp.DetachMcast(to.AHAttr.GRH.DGID, to.AHAttr.DLID)
 	}), "leave group %v", group)
 }

@@ -68,6 +68,11 @@ func eventError(e *ctl.CMEvent, words string) error {
 	return rejection
 }
 
+// isOrderly reports whether a connection has ended with its peer's knowledge.
+func isOrderly(end error) bool {
+	return errors.Is(end, ErrDisconnected) && !errors.Is(end, syscall.ETIMEDOUT) && !errors.Is(end, syscall.EHOSTUNREACH)
+}
+
 // failed says what was being done when err happened. It returns nil for nil.
 func failed(err error, doing string, args ...any) error {
 	if err == nil {

@@ -38,7 +38,7 @@ type ID struct {
 }
 
 // Resolve finds the device and the route to "host:port" (rdma_resolve_addr and rdma_resolve_route).
-// It sends nothing. A host name's addresses are tried in turn, IPv4 first.
+// It sends nothing. A host name's addresses are tried in turn, IPv4 first. No host means this one.
 func Resolve(ctx context.Context, addr string, cfg *Config) (*ID, error) {
 	id, err := place(ctx, addr, cfg, ctl.OpCMResolve)
 	if err == nil {
@@ -54,7 +54,15 @@ func Resolve(ctx context.Context, addr string, cfg *Config) (*ID, error) {
 
 // place makes an identifier, and gives it the first of addr's addresses that op takes.
 func place(ctx context.Context, addr string, cfg *Config, op ctl.Op) (*ID, error) {
-	addresses, err := lookUp(ctx, addr)
+	// A listener at :: takes IPv4 too, so this pair reaches the most.
+	noHost := netip.IPv4Unspecified()
+	if op == ctl.OpCMBind {
+		noHost = netip.IPv6Unspecified()
+	}
+	addresses, err := lookUp(ctx, addr, noHost)
+	if err == nil {
+		err = ctx.Err()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +84,8 @@ func place(ctx context.Context, addr string, cfg *Config, op ctl.Op) (*ID, error
 // Device returns the device on which to make the queue pair and all that it uses.
 func (id *ID) Device() *verbs.Device { return id.device }
 
-// Port returns the number of the device's port.
-func (id *ID) Port() int { return int(id.route.Port) }
+// DevicePort returns the number of the device's port (port_num).
+func (id *ID) DevicePort() int { return int(id.route.Port) }
 
 // LocalAddr returns this end's address (rdma_get_local_addr).
 func (id *ID) LocalAddr() netip.AddrPort { return id.route.Local.Unpack() }
@@ -114,7 +122,7 @@ func (id *ID) CreateQP(pd *verbs.PD, attr verbs.QPInitAttr) (qp *verbs.QP, err e
 		if qp, err = pd.CreateQP(attr); err != nil {
 			return err
 		}
-		err := qp.Modify(verbs.QPAttr{State: verbs.StateInit, Port: id.Port(), QKey: QKey}, verbs.AttrState|verbs.AttrPKeyIndex|verbs.AttrPort|mask)
+		err := qp.Modify(verbs.QPAttr{State: verbs.StateInit, Port: id.DevicePort(), QKey: QKey}, verbs.AttrState|verbs.AttrPKeyIndex|verbs.AttrPort|mask)
 		if err == nil && kind == verbs.UD {
 			err = qp.Activate(QKey)
 		}
@@ -147,6 +155,8 @@ func (id *ID) deliver(e *ctl.CMEvent, words string) {
 	case e.Type == ctl.CMDisconnected:
 		id.err = eventError(e, words)
 		close(id.done)
+	case isClosed(id.established): // the peer left before it heard that the connection was made
+		id.end(errs.New(ErrDisconnected, "%s", words))
 	default:
 		id.end(eventError(e, words))
 	}
@@ -208,9 +218,28 @@ func (id *ID) Close() error {
 		return nil
 	}
 	for _, group := range id.groups {
-		_ = id.qp.DetachMcast(group.AH.GRH.DGID, group.AH.DLID) // its user may have
+		_ = id.qp.DetachMcast(group.AHAttr.GRH.DGID, group.AHAttr.DLID) // its user may have
 	}
 	return id.qp.Close()
+}
+
+// withdraw ends an attempt to connect. The queue pair may be in RTS by now, and must take nothing more.
+func (id *ID) withdraw(why error) {
+	_ = id.change(func() error { // it fails only if the identifier or the queue pair is closed
+		id.abort(why)
+		if id.destroy(); id.qp == nil || id.config.PortSpace == UDP {
+			return nil
+		}
+		return id.qp.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState)
+	})
+}
+
+// call makes a request about the identifier. Once the daemon has forgotten that, it says why.
+func (id *ID) call(op ctl.Op, request any, results ...any) error {
+	if id.channel.find(id.handle) == nil {
+		return id.Err()
+	}
+	return id.channel.client.Call(op, request, results...)
 }
 
 // destroy ends the identifier in the daemon, unless that has been done.

@@ -3,12 +3,13 @@ package rdmacm
 import (
 	"context"
 	"net/netip"
+	"slices"
 
 	"github.com/softhca/softhca/internal/ctl"
 )
 
-// maxQueued is twice the daemon's backlog. Requests that their senders withdraw leave that, and stay here.
-const maxQueued = 2048
+// sweepAt is twice the daemon's backlog. Requests that their senders withdraw leave that, and stay here.
+const sweepAt = 2048
 
 // Listener takes connection requests.
 type Listener struct{ id *ID }
@@ -48,7 +49,8 @@ func (l *Listener) GetRequest(ctx context.Context) (*ID, error) {
 		case request.Err() != nil: // its sender has given up
 			_ = request.Close()
 		default:
-			if err := request.openDevice(ctx); err != nil {
+			// A wait that is cancelled must lose no request.
+			if err := request.openDevice(context.WithoutCancel(ctx)); err != nil {
 				_ = request.Close()
 				return nil, failed(err, "get request at %v", l.Addr())
 			}
@@ -57,15 +59,25 @@ func (l *Listener) GetRequest(ctx context.Context) (*ID, error) {
 	}
 }
 
-func (id *ID) enqueue(request *ID) bool {
+// enqueue returns the requests that nobody will take, for the caller to close.
+func (id *ID) enqueue(request *ID) (unwanted []*ID) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if id.err != nil || len(id.requests) >= maxQueued {
-		return false
+	if id.err != nil {
+		return []*ID{request}
+	}
+	if len(id.requests) >= sweepAt {
+		id.requests = slices.DeleteFunc(id.requests, func(old *ID) bool {
+			withdrawn := isClosed(old.done)
+			if withdrawn {
+				unwanted = append(unwanted, old)
+			}
+			return withdrawn
+		})
 	}
 	id.requests = append(id.requests, request)
 	id.announce()
-	return true
+	return unwanted
 }
 
 func (id *ID) dequeue() (request *ID, err error) {

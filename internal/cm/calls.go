@@ -37,6 +37,17 @@ func checkParam(p *ctl.CMParam, room int) error {
 	return nil
 }
 
+// checkAnswer gives ECONNABORTED only if the user has been notified of why.
+func (id *ID) checkAnswer(p *ctl.CMParam, kind wire.CMKind) error {
+	switch {
+	case id.rejected:
+		return errs.New(syscall.ECONNABORTED, "%v has withdrawn", id.Remote)
+	case id.state != asked:
+		return id.wrongState("a request that has not been answered")
+	}
+	return checkParam(p, kind.PrivateSize())
+}
+
 // offer fills in what a REQ and a REP have in common.
 func (id *ID) offer(m *wire.CM, p *ctl.CMParam, srq bool) {
 	id.own = p.QPN
@@ -52,6 +63,9 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 	kind, _, _ := id.kinds()
 	if id.state != resolved {
 		return id.wrongState("resolved, and used for one attempt only")
+	}
+	if id.Remote.Addr().IsMulticast() {
+		return errs.Invalid("%v is a multicast group, which cannot answer; join it instead, in the UDP port space", id.Remote.Addr())
 	}
 	if err := checkParam(p, kind.PrivateSize()-wire.AddressingSize); err != nil {
 		return err
@@ -82,10 +96,7 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 // Accept takes a request's queue pair to RTS, and says so to the peer.
 func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
 	_, kind, _ := id.kinds()
-	if id.state != asked {
-		return id.wrongState("a request that has not been answered")
-	}
-	if err := checkParam(p, kind.PrivateSize()); err != nil {
+	if err := id.checkAnswer(p, kind); err != nil {
 		return err
 	}
 	if id.isLookup() {
@@ -136,11 +147,8 @@ func lookupAnswer(request *wire.CM, status uint16) wire.CM {
 
 // Reject refuses a request.
 func (id *ID) Reject(now time.Duration, p *ctl.CMParam) error {
-	if id.state != asked {
-		return id.wrongState("a request that has not been answered")
-	}
 	_, _, kind := id.kinds()
-	if err := checkParam(p, kind.PrivateSize()); err != nil {
+	if err := id.checkAnswer(p, kind); err != nil {
 		return err
 	}
 	id.withdraw(now, ReasonConsumer, p.PrivateData())

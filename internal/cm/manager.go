@@ -134,8 +134,9 @@ type ID struct {
 	state     state
 	binds     bool
 	destroyed bool
-	listener  *ID // while it counts in that one's backlog
-	waiting   int // a listener's backlog
+	rejected  bool // by its peer
+	listener  *ID  // while it counts in that one's backlog
+	waiting   int  // a listener's backlog
 
 	number   uint32 // its communication ID
 	own      ib.QPN

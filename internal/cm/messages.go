@@ -149,12 +149,13 @@ func (id *ID) handle(now time.Duration, m *wire.CM) Verdict {
 	case m.Kind == wire.SIDRRep && state == requested:
 		id.handleLookup(m)
 	case m.Kind == wire.MRA && (state == requested || state == accepted):
-		id.giveUpAt = max(id.giveUpAt, now+min(m.Timeout, serviceTimeout).Duration())
+		id.beMorePatient(now, m.Timeout)
 	case m.Kind == wire.REP && state == requested:
 		id.handleReply(now, m)
-	case m.Kind == wire.REJ && state >= requested && state <= established:
+	// Once the peer has named itself, a REJ from any other is the late answer to an earlier copy of the request.
+	case m.Kind == wire.REJ && (state == requested || state >= asked && state <= established && m.LocalID == id.peer.number):
 		why := id.explainRejection(m)
-		id.last = wire.CM{}
+		id.last, id.rejected = wire.CM{}, true
 		id.rest(now, lingering)
 		id.flush(why)
 		id.notify(ctl.CMEvent{Type: ctl.CMRejected, Status: int32(m.Reason), Param: peerParam(m, m.Private)}, why)
@@ -210,12 +211,12 @@ func (id *ID) handleReply(now time.Duration, m *wire.CM) {
 	id.peer = peerKey{Path: id.Path, number: m.LocalID}
 	reason, err := uint16(ReasonResources), error(nil)
 	if m.InitiatorDepth > qp.MaxRdAtomic {
-		err = errs.Invalid("it wants %d reads and atomics in flight, and this device answers at most %d", m.InitiatorDepth, qp.MaxRdAtomic)
+		err = errs.Invalid("the peer wants %d reads and atomics in flight, and this device answers at most %d", m.InitiatorDepth, qp.MaxRdAtomic)
 	} else {
 		reason, err = ReasonConsumer, id.user.Ready(id.attr(&id.request, m, m.InitiatorDepth, min(m.ResponderResources, qp.MaxRdAtomic)))
 	}
 	if err != nil {
-		why := fmt.Errorf("%v accepted, but the queue pair cannot be connected: %w", id.Remote, err)
+		why := fmt.Errorf("%v accepted, but this end cannot go on: %w", id.Remote, err)
 		id.withdraw(now, reason, nil)
 		id.flush(why)
 		id.notify(ctl.CMEvent{Type: ctl.CMConnectError, Status: -int32(errs.Errno(err))}, why)

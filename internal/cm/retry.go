@@ -31,16 +31,24 @@ const (
 
 // retry is the timer of a message that needs an answer.
 type retry struct {
-	wait, giveUpAt time.Duration
-	trouble        error // what the network has said of it
+	wait, askedAt, giveUpAt time.Duration
+	received                bool  // an MRA has come for it
+	trouble                 error // what the network has said of it
 }
 
 // ask sends a message, and repeats it until the state changes.
 func (id *ID) ask(now time.Duration, next state, m wire.CM) {
 	id.enter(next)
-	id.last, id.retry = m, retry{wait: id.manager.timeout / firstWait, giveUpAt: now + id.manager.timeout}
+	id.last, id.retry = m, retry{wait: id.manager.timeout / firstWait, askedAt: now, giveUpAt: now + id.manager.timeout}
 	id.send(m)
 	id.user.SetTimer(now + id.wait)
+}
+
+// beMorePatient takes in an MRA. Each repeat draws another, so only the first counts, or the wait would have no end.
+func (id *ID) beMorePatient(now time.Duration, needs ib.AckTimeout) {
+	if !id.received {
+		id.received, id.giveUpAt = true, max(id.giveUpAt, now+min(needs, serviceTimeout).Duration())
+	}
 }
 
 func (id *ID) stop() { id.user.SetTimer(0) }
@@ -65,7 +73,8 @@ func (id *ID) HandleTimeout(now time.Duration) {
 		id.enter(closed)
 	case !id.awaitsAnswer():
 	case now >= id.giveUpAt:
-		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "%v gave no answer in %v: %s", id.Remote, id.manager.timeout, id.whySilent()))
+		waited := (id.giveUpAt - id.askedAt).Round(time.Millisecond)
+		id.giveUp(now, errs.New(syscall.ETIMEDOUT, "%v gave no answer in %v: %s", id.Remote, waited, id.whySilent()))
 	default:
 		id.send(id.last)
 		id.wait = min(2*id.wait, id.manager.timeout/longestWait)
@@ -75,6 +84,8 @@ func (id *ID) HandleTimeout(now time.Duration) {
 
 func (id *ID) whySilent() string {
 	switch {
+	case id.received:
+		return "the message has arrived, but the program there is stopped, or neither accepts nor rejects"
 	case id.trouble != nil:
 		return id.trouble.Error()
 	case id.state == disconnecting:

@@ -20,19 +20,36 @@ var (
 
 // Shared returns the process's opening of a device.
 func Shared(ctx context.Context, socket, name string) (*verbs.Device, error) {
+	// No lock is held over a call, so that a stopped daemon holds up no user of another.
+	k := key{socket, name}
 	mu.Lock()
-	defer mu.Unlock()
-	if d := open[key{socket, name}]; d != nil {
+	old := open[k]
+	mu.Unlock()
+	if old != nil {
 		// It may have been closed, or its daemon replaced.
-		if _, err := d.QueryGID(1, 0); err == nil {
-			return d, nil
+		if _, err := old.QueryGID(1, 0); err == nil {
+			return old, nil
 		}
 	}
 	d, err := verbs.Open(ctx, name, &verbs.Config{Socket: socket})
-	if err == nil {
-		open[key{socket, name}] = d
+	if err != nil {
+		return nil, err
 	}
-	return d, err
+	kept := replace(k, old, d)
+	if kept != d {
+		_ = d.Close() // it cannot fail
+	}
+	return kept, nil
+}
+
+// replace returns the device that is shared from now on, which is d unless another caller was first.
+func replace(k key, old, d *verbs.Device) *verbs.Device {
+	mu.Lock()
+	defer mu.Unlock()
+	if open[k] == old || open[k] == nil {
+		open[k] = d
+	}
+	return open[k]
 }
 
 // Release closes the devices of one daemon.
