@@ -25,8 +25,12 @@ func (a *adapter) takeIn(p *port, packets []udp.Packet) {
 	// One acknowledgement covers the whole batch. It cannot wait for a turn: whoever
 	// polls the last receive may close the queue pair at once.
 	for _, q := range a.answering {
-		q.answering = false
-		a.answer(q)
+		if q.answering = false; !a.holdAck(q) {
+			a.answer(q)
+		}
+		if sends, _ := q.machine.InHand(); sends > 0 || q.Send.Has(q.nextSend) {
+			a.schedule(q)
+		}
 	}
 	a.answering = emptied(a.answering)
 	a.settle()
@@ -39,7 +43,7 @@ func (a *adapter) answer(q *queuePair) {
 		spent += packetCost + p.Length
 		a.transmit(q, q.far, p)
 	}
-	if sends, _ := q.machine.InHand(); sends > 0 || q.machine.OwesData() || q.Send.Has(q.nextSend) {
+	if q.machine.OwesData() {
 		a.schedule(q)
 	}
 }

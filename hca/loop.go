@@ -62,6 +62,7 @@ type adapter struct {
 	explanations *rate.Limiter // of packets from the network
 	lastPacket   time.Duration
 	arrived      bool         // since the last turn of the loop
+	holding      []*queuePair // let an acknowledgement wait
 	answering    []*queuePair // have had packets from this batch
 
 	now      time.Duration
@@ -132,6 +133,7 @@ func (a *adapter) run(stopping *atomic.Bool) {
 		}
 		worked := a.takeTurns()
 		a.deliverMail()
+		a.releaseAcks(false)
 		a.flushLinks()
 		switch {
 		case a.called:
@@ -142,6 +144,8 @@ func (a *adapter) run(stopping *atomic.Bool) {
 			a.arrived, pace = false, spin.Waiter{Habit: &a.packetHabit, Costly: true}
 		case len(a.ready)+len(a.mail) > 0, pace.Habit != nil && pace.Again():
 		case stopping.Load(): // the look at the sockets above may have used up its bell
+		case len(a.holding) > 0:
+			a.releaseAcks(true)
 		default:
 			pace = spin.Waiter{}
 			a.sleep()
@@ -191,6 +195,7 @@ func (a *adapter) serve(readable []sys.FD) {
 	for _, fd := range readable {
 		if s := a.sessions[fd]; s != nil {
 			began := spin.Now()
+			a.releaseAcks(true)
 			s.receive()
 			a.settle()
 			a.called, a.lastCall = true, spin.Now()
@@ -204,6 +209,7 @@ func (a *adapter) serve(readable []sys.FD) {
 }
 
 func (a *adapter) shutDown() {
+	a.releaseAcks(true)
 	// Nothing is reused after this, so there is no need to wait for posters.
 	for _, q := range a.qps {
 		q.CloseGate()

@@ -147,9 +147,10 @@ func (a *adapter) takeFarTurn(q *queuePair) {
 		// An acknowledgement is shorter than a request, so it can end that one's batch.
 		if q.machine.NextRequest(a.now, p) {
 			spent += packetCost + p.Length
+			q.piggyback.sending(a.now)
 			a.transmit(q, q.far, p)
 		}
-		if q.machine.NextResponse(p) {
+		if (!q.piggyback.waits() || !q.machine.OwesOnlyAck()) && q.machine.NextResponse(p) {
 			spent += packetCost + p.Length
 			a.transmit(q, q.far, p)
 		}

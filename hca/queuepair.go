@@ -40,6 +40,7 @@ type queuePair struct {
 
 	// Of a peer on another host.
 	peerIsDaemon bool
+	piggyback    piggyback
 	refusal      error // what it has said of the NAK for refusedPSN
 	refusedPSN   ib.PSN
 

@@ -99,6 +99,12 @@ func (m *Machine) executeFetch(p *Packet, kind wire.Kind) (fault, error) {
 // OwesData reports whether the next response answers a read or an atomic.
 func (m *Machine) OwesData() bool { return m.resp.answers.firstUnsent() != nil }
 
+// OwesOnlyAck reports whether all that is due is a plain acknowledgement, of whole messages.
+func (m *Machine) OwesOnlyAck() bool {
+	r := &m.resp
+	return r.verdict.due && r.verdict.syndrome.IsAck() && r.open == wire.Reserved && !m.OwesData()
+}
+
 // NextResponse fills p with the next response packet, if there is one. Responses
 // go out in PSN order, and those that are owed still do once the machine is in ERR.
 func (m *Machine) NextResponse(p *Packet) bool {
