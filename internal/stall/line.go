@@ -1,0 +1,89 @@
+package stall
+
+import (
+	"bufio"
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+)
+
+// Variable names the descriptor of a rank's socket to its launcher's monitor.
+const Variable = "HCARUN_MONITOR_FD"
+
+const (
+	// patience is how long a rank has to answer. One that is stopped is not deadlocked.
+	patience   = 5 * time.Second
+	maxMessage = 1 << 20
+)
+
+// message is a line of JSON. With no Question it is a hint, and otherwise that question or its answer.
+type message struct {
+	Question uint64
+	Status   Status
+}
+
+func readMessages(r io.Reader, take func(message)) {
+	lines := bufio.NewScanner(r)
+	for lines.Buffer(nil, maxMessage); lines.Scan(); {
+		if m := (message{}); json.Unmarshal(lines.Bytes(), &m) == nil {
+			take(m)
+		}
+	}
+}
+
+// Informant is a rank's end of the socket.
+type Informant struct {
+	mu  sync.Mutex
+	out *json.Encoder
+}
+
+// Inform answers the monitor's questions with status, until conn ends.
+func Inform(conn io.ReadWriter, status func() Status) *Informant {
+	i := &Informant{out: json.NewEncoder(conn)}
+	go readMessages(conn, func(m message) { i.send(message{m.Question, status()}) })
+	return i
+}
+
+// Hint says that the rank has been blocked for a while.
+func (i *Informant) Hint() { i.send(message{}) }
+
+func (i *Informant) send(m message) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	_ = i.out.Encode(m) // with no launcher left, there is nobody to tell
+}
+
+// Watch monitors the ranks at the other ends of conns, until those end. It calls found at most once.
+func Watch(conns []io.ReadWriter, found func(report string)) {
+	answers := make([]chan message, len(conns))
+	var question uint64 // the monitor asks one at a time
+	monitor := NewMonitor(len(conns), func(rank int) Status {
+		question++
+		if json.NewEncoder(conns[rank]).Encode(message{Question: question}) != nil {
+			return Status{}
+		}
+		for timeout := time.After(patience); ; {
+			select {
+			case m := <-answers[rank]:
+				if m.Question == question {
+					return m.Status
+				}
+			case <-timeout:
+				return Status{}
+			}
+		}
+	}, found)
+	for rank := range answers {
+		answers[rank] = make(chan message, 16)
+	}
+	for rank, conn := range conns {
+		go readMessages(conn, func(m message) {
+			if m.Question == 0 {
+				monitor.Hint(rank)
+			} else if len(answers[rank]) < cap(answers[rank]) {
+				answers[rank] <- m
+			}
+		})
+	}
+}
