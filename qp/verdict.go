@@ -62,7 +62,12 @@ func (m *Machine) ExplainVerdict(v Verdict, p *Packet) error {
 }
 
 func wrongPSN(peer ib.QPN, expected, got ib.PSN) error {
-	return fmt.Errorf("the peer, qp %v, expects PSN %v and got %v; its RQPSN must equal this end's SQPSN", peer, expected, got)
+	distance, side := got.Sub(expected), "ahead"
+	if distance < 0 {
+		distance, side = -distance, "behind"
+	}
+	return fmt.Errorf("the peer, qp %v, expects PSN %v and got %v, which is %d %s; its RQPSN must equal this end's SQPSN",
+		peer, expected, got, distance, side)
 }
 
 // ExplainArrival is ExplainVerdict for a packet from a network, where losses and repeats are
