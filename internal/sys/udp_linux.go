@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -18,11 +19,18 @@ const multicastHops = 64
 
 type option struct{ level, name, value int }
 
+// dispensable reports whether a socket works without the option. Those of UDP's own are for speed.
+// qemu-user lacks the other two, which matter only to a group that is on several interfaces.
+func (o option) dispensable() bool {
+	return o.level == unix.SOL_UDP || o.level == unix.SOL_IP && o.name == unix.IP_MULTICAST_ALL ||
+		o.level == unix.SOL_IPV6 && o.name == unix.IPV6_MULTICAST_IF
+}
+
 func openUDP(at netip.AddrPort, link int, common, v4, v6 []option) (FD, error) {
-	family, options := unix.AF_INET6, append(common, v6...)
+	family, options := unix.AF_INET6, slices.Concat(common, v6)
 	var address unix.Sockaddr = &unix.SockaddrInet6{Addr: at.Addr().As16(), Port: int(at.Port()), ZoneId: uint32(link)}
 	if at.Addr().Is4() {
-		family, options = unix.AF_INET, append(common, v4...)
+		family, options = unix.AF_INET, slices.Concat(common, v4)
 		address = &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}
 	}
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -30,8 +38,7 @@ func openUDP(at netip.AddrPort, link int, common, v4, v6 []option) (FD, error) {
 		return NoFD, os.NewSyscallError("socket", err)
 	}
 	for _, o := range options {
-		// A kernel that lacks an option of UDP's own only does without its speed.
-		if err := unix.SetsockoptInt(fd, o.level, o.name, o.value); err != nil && o.level != unix.SOL_UDP {
+		if err := unix.SetsockoptInt(fd, o.level, o.name, o.value); err != nil && !o.dispensable() {
 			FD(fd).Close()
 			return NoFD, os.NewSyscallError("setsockopt", err)
 		}
@@ -75,7 +82,9 @@ func OpenReceiver(at netip.AddrPort, link int, shared bool) (FD, error) {
 	case err != nil || !group.IsMulticast():
 		return fd, err
 	case group.Is4():
-		err = unix.SetsockoptIPMreqn(int(fd), unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(link)})
+		// This is an ip_mreqn with a 64-bit index, the only form whose index qemu-user passes on. Linux ignores the excess.
+		request := binary.NativeEndian.AppendUint64(append(group.AsSlice(), 0, 0, 0, 0), uint64(link))
+		err = unix.SetsockoptString(int(fd), unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, string(request))
 	default:
 		err = unix.SetsockoptIPv6Mreq(int(fd), unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(link)})
 	}
