@@ -28,6 +28,9 @@ func (cl *client) createAH(c *call, request ctl.CreateAH) error {
 	if err := checkCount("address handles", len(cl.ahs), maxAH); err != nil {
 		return err
 	}
+	if len(cl.adapter.links) > 0 {
+		ah.av.SL = 0 // no packet carries it, so a receiver on this host must not see it either
+	}
 	handle := cl.adapter.newHandle()
 	cl.ahs[handle] = ah
 	pd.ahs++

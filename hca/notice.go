@@ -49,6 +49,10 @@ func (a *adapter) hearDaemon(p *port, packet *udp.Packet) {
 		a.hearPing(p, packet)
 	case packet.Opcode > wire.OpcodeWhyRefused || !notice.Parse(packet.Payload):
 		p.counts.drops[udp.Malformed]++
+	case packet.Opcode == wire.OpcodeWhyRefused && packet.DestQPN == wire.ManagementQPN:
+		if q := p.talkers[farEnd{packet.Source, notice.DestQPN}]; q != nil && q.machine.Waiting() != "" && a.mayExplain() {
+			q.machine.Note(fmt.Errorf("%s; its DestQPN must be %v", notice.Why, q.num))
+		}
 	case packet.Opcode == wire.OpcodeWhyRefused:
 		if q != nil && q.port == p && q.far.Peer == packet.Source {
 			q.refusal, q.refusedPSN = qp.Hearsay(notice.Why), packet.PSN
@@ -56,7 +60,17 @@ func (a *adapter) hearDaemon(p *port, packet *udp.Packet) {
 	default:
 		about := wire.Header{Opcode: notice.Opcode, DestQPN: notice.DestQPN, SrcQPN: packet.DestQPN}
 		a.explainFarDrop(p, farEnd{packet.Source, notice.DestQPN}, &about, errors.New(notice.Why))
+		if q := p.talkers[farEnd{packet.Source, notice.DestQPN}]; q != nil && notice.Opcode.Shape().Kind.IsResponse() && a.mayExplain() {
+			a.tellRequester(q)
+		}
 	}
+}
+
+// tellRequester says where q's answers go, since those are dropped. No request names its
+// sender, so only the peer's daemon can find the queue pair that waits for them.
+func (a *adapter) tellRequester(q *queuePair) {
+	why := fmt.Errorf("the peer, qp %v, is connected to qp %v, and answers there", q.num, q.dest)
+	a.notify(q.port, q.far, wire.OpcodeWhyRefused, wire.ManagementQPN, &wire.Header{DestQPN: q.num}, why, q.client.user)
 }
 
 // turnedBack acts on a packet that could not be sent, or that an ICMP error has returned.
