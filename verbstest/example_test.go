@@ -27,3 +27,18 @@ func TestWrite(t *testing.T) {
 		t.Errorf("the peer has %q", got)
 	}
 }
+
+func TestSendBetweenHosts(t *testing.T) {
+	here, there := verbstest.NewRoCE(t, nil), verbstest.NewRoCE(t, nil)
+	a, b := here.PairWith(there, nil)
+
+	if _, err := b.QP.PostRecv(verbs.RecvWR{SGList: []verbs.SGE{b.MR.SGE(0, 64)}}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := a.QP.PostSend(verbs.SendWR{Opcode: verbs.OpSend, Inline: []byte("hello")}); err != nil {
+		t.Fatal(err)
+	}
+	if wc := b.Wait(); wc.Err() != nil || string(b.MR.Bytes()[:wc.ByteLen]) != "hello" {
+		t.Errorf("%v got %+v from %v", there.Addr(), wc, here.Addr())
+	}
+}

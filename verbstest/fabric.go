@@ -32,6 +32,7 @@ import (
 type Fabric struct {
 	t      testing.TB
 	host   *hca.Host
+	roce   bool
 	closed closedQPs
 
 	mu      sync.Mutex
@@ -47,7 +48,7 @@ func New(t testing.TB, cfg *hca.Config) *Fabric {
 	if cfg != nil {
 		own = *cfg
 	}
-	own.Logger = f.closed.beside(own.Logger)
+	own.Logger, f.roce = f.closed.beside(own.Logger), len(own.Listen) > 0
 	var err error
 	f.host, err = hca.Start(&own)
 	f.check(err)

@@ -57,6 +57,9 @@ func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
 // PairWith is Pair with end b on another fabric. Both must come from NewRoCE.
 func (f *Fabric) PairWith(other *Fabric, cfg *PairConfig) (a, b *End) {
 	f.t.Helper()
+	if other != f && (!f.roce || !other.roce) {
+		f.t.Fatal("verbstest: two fabrics reach each other only if both come from NewRoCE")
+	}
 	a, b = f.End(cfg), other.End(cfg)
 	if a.QP.Type() == verbs.UD {
 		a.aim(b)
