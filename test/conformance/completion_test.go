@@ -202,7 +202,12 @@ func overrun(sends, receives int) func(w *world, a, b *end) {
 		last := min(receives, 1)
 		fill(a, sends-1+last, receives-last)
 		a.backlog, b.backlog = true, true
-		fill(a, 1-last, last)
+		if last == 1 {
+			a.receive()
+			b.post(b.request(send, 0, 0, 0))
+			b.drain()
+		}
+		fill(a, 1-last, 0)
 
 		for range 2 {
 			w.is(errOf(a.CQ.Poll(make([]verbs.WC, 8))), syscall.EOVERFLOW, "5 entries")

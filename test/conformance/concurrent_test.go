@@ -208,10 +208,14 @@ func closing(closeIt func(a, b *end) error, want error) func(w *world, a, b *end
 			over.Store(true)
 			return nil
 		})
-		w.is(outcome, want)
+		if w.lane.lossy && errors.Is(want, verbs.StatusRemAccessErr) && errors.Is(outcome, verbs.StatusRetryExcErr) {
+			w.is(b.QP.Explain(), want) // its NAK was lost
+		} else {
+			w.is(outcome, want)
+		}
 		a.count(wr, 1)
 		w.ledger[perhaps] += posted.Load() - 1
 		// Neither end may be touched now, so the final check gets two new ones.
-		w.a, w.b = w.newEnd(w.fabric.Open(""), false, 0), w.newEnd(w.fabric.Open(""), false, 0)
+		w.a, w.b = w.newEnd(a.host, a.host.Open(""), false, 0), w.newEnd(b.host, b.host.Open(""), false, 0)
 	}
 }

@@ -1,9 +1,12 @@
-// Package conformance tests the verbs API from outside, within one process.
+// Package conformance tests the verbs API from outside.
 //
 // Each row of the suite runs on every lane and kind of memory. A case posts through
 // a plain model of the standard, which predicts every completion, every byte of
 // both regions, and the lane that executes each request. The harness compares all
 // three with what happened.
+//
+// On the udp lane the ends are on two RoCE hosts. As root, the RC cases also run between
+// daemons in two network namespaces, where packets are lost.
 //
 // Cases share a fabric and its devices, unless their setup has a host. With -short,
 // they run only where both ends have the same kind of memory.

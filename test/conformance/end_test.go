@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -29,6 +30,7 @@ type end struct {
 	SRQ    *verbs.SRQ // nil if QP has its own receives
 
 	w        *world
+	host     host
 	peer     *end
 	heap     bool
 	path     path // to the peer, on UD
@@ -38,10 +40,15 @@ type end struct {
 	receives           []verbs.RecvWR // posted, and not yet consumed
 	sendsDue, recvsDue []verbs.WC
 	backlog            bool // the daemon may still be at work on its send queue
+
+	// These are for RoCE.
+	landing    bool          // its latest request is an unreliable write, which may still be on its way
+	headers    [][]verbs.SGE // receives that hold an IPv4 header which has not been checked
+	unanswered bool          // the last answer of a peer that failed was lost
 }
 
-func (w *world) newEnd(d *verbs.Device, heap bool, srq int) *end {
-	e := &end{Device: d, w: w}
+func (w *world) newEnd(h host, d *verbs.Device, heap bool, srq int) *end {
+	e := &end{Device: d, w: w, host: h}
 	e.supplier, e.PD, e.CQ = e, e.newPD(), e.newCQ(verbs.CQInitAttr{CQE: cmp.Or(w.setup.cqe, 1024)})
 	const access = allRights | verbs.AccessMWBind
 	if size := cmp.Or(w.setup.size, 64*kib); heap {
@@ -61,7 +68,7 @@ func (w *world) newEnd(d *verbs.Device, heap bool, srq int) *end {
 
 // sibling returns another end on e's region and shared receive queue, with a queue pair and a completion queue of its own.
 func (e *end) sibling() *end {
-	s := &end{Device: e.Device, PD: e.PD, MR: e.MR, SRQ: e.SRQ, w: e.w, heap: e.heap, image: e.image, supplier: e}
+	s := &end{Device: e.Device, PD: e.PD, MR: e.MR, SRQ: e.SRQ, w: e.w, host: e.host, heap: e.heap, image: e.image, supplier: e}
 	if e.SRQ == nil {
 		s.supplier = s
 	}
@@ -155,6 +162,9 @@ func (e *end) connect(to verbs.Endpoint, tune func(*verbs.ConnectConfig)) {
 	if tune != nil {
 		tune(cfg)
 	}
+	if e.w.lane.roce && cfg.Timeout < leastNetworkTimeout {
+		cfg.Timeout, cfg.RetryCount = leastNetworkTimeout, 7
+	}
 	e.w.ok(e.QP.Connect(to, cfg))
 }
 
@@ -175,7 +185,7 @@ func (e *end) moveTo(state verbs.QPState) {
 
 // forget tells the model that the end's work and unpolled completions are gone.
 func (e *end) forget() {
-	if e.sendsDue, e.recvsDue = nil, nil; e.SRQ == nil {
+	if e.sendsDue, e.recvsDue, e.unanswered = nil, nil, false; e.SRQ == nil {
 		e.receives = nil
 	}
 }
@@ -197,8 +207,13 @@ func (e *end) aim(av verbs.AHAttr, qpn verbs.QPN) {
 func (e *end) failed(state verbs.QPState, status verbs.Status, says ...string) {
 	e.w.Helper()
 	e.w.settle()
-	e.w.is(e.QP.Explain(), status, says...)
+	e.explains(status, says...)
 	e.w.equal("the state", e.query().State, state)
+}
+
+func (e *end) setPort(port int, up bool) {
+	e.w.Helper()
+	e.w.ok(ctl.SetPortState(e.w.ctx, e.host.Config().Socket, e.Device.Info().Name, port, up))
 }
 
 func (e *end) query() verbs.QPAttr {
@@ -248,6 +263,7 @@ func (e *end) drain() {
 			due = &e.recvsDue
 		}
 		if got.Err() != nil {
+			e.allowForLostAnswer(got, &(*due)[0])
 			got = verbs.WC{WRID: got.WRID, Status: got.Status, QPN: got.QPN} // the rest is undefined
 		}
 		if !reflect.DeepEqual(&got, &(*due)[0]) {

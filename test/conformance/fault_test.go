@@ -28,7 +28,12 @@ type fault struct {
 	receive verbs.Status
 	// event tells the responder of its failure, if the message holds no receive.
 	event verbs.EventType
+	// saysOnRoCE replaces says there, unless it is nil.
+	saysOnRoCE              words
+	notOnRoCE, notUnderLoss string
 }
+
+const noLIDs = "RoCE has no LIDs"
 
 const flushed = verbs.StatusWRFlushErr
 
@@ -78,16 +83,17 @@ var faults = []fault{
 			b.moveTo(verbs.StateErr)
 			b.failReceives(flushed)
 		}},
-	{name: "wrong QPN", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"has no qp 0x999", "QPN is wrong"},
-		spoil: misaddressed(func(to *verbs.Endpoint) { to.QPN = 0x999 })},
-	{name: "wrong LID", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"LID, 77"},
+	{name: "wrong QPN", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"has no qp 0xf00999", "QPN is wrong"},
+		spoil: misaddressed(func(to *verbs.Endpoint) { to.QPN = 0xf00999 })},
+	{name: "wrong LID", ops: ops{write}, status: verbs.StatusRetryExcErr, says: words{"LID, 77"}, notOnRoCE: noLIDs,
 		spoil: misaddressed(func(to *verbs.Endpoint) { to.LID = 77 })},
 	{name: "peer of another type", ops: ops{send}, status: verbs.StatusRetryExcErr, says: words{"is of type UC"},
 		spoil: func(a, b *end, _ *verbs.SendWR) { a.meet(b, verbs.UC) }},
 	{name: "wrong GID", ops: ops{send}, status: verbs.StatusRetryExcErr, says: words{"GID 2001:: cannot be reached from GID fe80::"},
-		spoil: misaddressed(func(to *verbs.Endpoint) { to.GID = verbs.GID{0x20, 0x01} })},
+		saysOnRoCE: words{"GID 2001:: cannot be reached from GID ::ffff:", "both must be IPv4"},
+		spoil:      misaddressed(func(to *verbs.Endpoint) { to.GID = verbs.GID{0x20, 0x01} })},
 	{name: "PSN ahead of the peer's", ops: ops{write, fetchAdd}, status: verbs.StatusRetryExcErr, says: words{"expects PSN", "RQPSN"},
-		spoil: expecting(1<<24 - 100)},
+		spoil: expecting(1<<24 - 100), notUnderLoss: "the responder tells of the gap only once"},
 	{name: "PSN behind the peer's", ops: ops{write, fetchAdd}, status: verbs.StatusRetryExcErr, says: words{"expects PSN", "RQPSN"},
 		spoil: expecting(100)},
 
@@ -138,12 +144,14 @@ var faults = []fault{
 }
 
 func refused(name string, ops ops, says string, spoil spoiler) fault {
-	return fault{name, ops, spoil, verbs.StatusRemAccessErr, words{says}, verbs.StatusLocAccessErr, verbs.EventQPAccessErr}
+	return fault{name: name, ops: ops, spoil: spoil, says: words{says},
+		status: verbs.StatusRemAccessErr, receive: verbs.StatusLocAccessErr, event: verbs.EventQPAccessErr}
 }
 
 // invalid faults are found before the message takes a receive.
 func invalid(name string, ops ops, says string, spoil spoiler) fault {
-	return fault{name, ops, spoil, verbs.StatusRemInvReqErr, words{says}, flushed, verbs.EventQPAccessErr}
+	return fault{name: name, ops: ops, spoil: spoil, says: words{says},
+		status: verbs.StatusRemInvReqErr, receive: flushed, event: verbs.EventQPAccessErr}
 }
 
 func regionLacks(right verbs.Access, ops ...verbs.Opcode) fault {
@@ -196,9 +204,12 @@ func impatient(c *verbs.ConnectConfig) { c.Timeout, c.RetryCount, c.RNRRetry = 6
 
 func faultCases() (cases []testCase) {
 	for _, f := range faults {
+		s := setup{size: 16 * kib, tune: impatient, notOnRoCE: f.notOnRoCE, notUnderLoss: f.notUnderLoss}
+		if f.status != verbs.StatusRetryExcErr {
+			s.tune = func(c *verbs.ConnectConfig) { c.RNRRetry = 0 }
+		}
 		for _, op := range f.ops {
-			cases = append(cases, testCase{f.name + ": " + op.String(), setup{size: 16 * kib, tune: impatient},
-				func(w *world, a, b *end) { f.provoke(w, a, b, op) }})
+			cases = append(cases, testCase{f.name + ": " + op.String(), s, func(w *world, a, b *end) { f.provoke(w, a, b, op) }})
 		}
 	}
 	return cases
@@ -211,7 +222,11 @@ func (f fault) provoke(w *world, a, b *end, op verbs.Opcode) {
 	f.spoil(a, b, &wr)
 	state := b.query().State
 
-	a.postFailing(f.status, wr, unsignaled(a.small(write)), a.small(read))
+	behind := unsignaled(a.small(write))
+	if w.lane.roce && facts[op].fetches && f.status == verbs.StatusLocProtErr {
+		behind.Flags |= verbs.SendFence // or it leaves before the answer shows the fault
+	}
+	a.postFailing(f.status, wr, behind, a.small(read))
 	responder := f.status
 	if f.receive != 0 {
 		state = verbs.StateErr
@@ -226,7 +241,10 @@ func (f fault) provoke(w *world, a, b *end, op verbs.Opcode) {
 
 	w.equal("the requester's state", a.query().State, verbs.StateErr)
 	w.equal("the responder's state", b.query().State, state)
-	w.is(a.QP.Explain(), f.status, f.says...)
+	if w.lane.roce && f.saysOnRoCE != nil {
+		f.says = f.saysOnRoCE
+	}
+	a.explains(f.status, f.says...)
 	if f.receive != 0 {
 		w.is(b.QP.Explain(), responder, f.says...)
 	} else if state != verbs.StateErr {

@@ -137,6 +137,7 @@ var lifecycleCases = []testCase{
 		a.receive()
 		a.stall(a.small(write))
 		w.ok(a.QP.Close())
+		w.awaitStragglers()
 		b.receive(b.MR.SGE(0, 8))
 	}},
 }

@@ -70,7 +70,7 @@ func TestCountsAreLimited(t *testing.T) {
 		{"shared receive queues", info.MaxSRQ, func() (io.Closer, error) { return a.PD.CreateSRQ(verbs.SRQInitAttr{MaxWR: 1}) }},
 		{"attachments", info.MaxMcastGroups, func() (io.Closer, error) {
 			groups++
-			return membership{a.QP, groupLID + groups}, a.QP.AttachMcast(groupGID, groupLID+groups)
+			return membership{a.QP, w.group.GID, w.group.LID + groups}, a.QP.AttachMcast(w.group.GID, w.group.LID+groups)
 		}},
 	} {
 		if testing.Short() && c.most > 1000 {
@@ -91,10 +91,11 @@ func TestCountsAreLimited(t *testing.T) {
 
 type membership struct {
 	qp  *verbs.QP
+	gid verbs.GID
 	lid verbs.LID
 }
 
-func (m membership) Close() error { return m.qp.DetachMcast(groupGID, m.lid) }
+func (m membership) Close() error { return m.qp.DetachMcast(m.gid, m.lid) }
 
 func TestEachKindOfObjectKeepsItsDomain(t *testing.T) {
 	w, a, _ := anyWorld(t, setup{unconnected: true})

@@ -140,12 +140,30 @@ func (e *end) postDropped(wr verbs.SendWR, says ...string) {
 	w := e.w
 	w.Helper()
 	drops := w.counters().Drops
-	w.ledger[byDaemon]++
-	e.expectSent(wr)
-	e.submit(wr)
+	if e.postUnheard(wr); w.lane.roce {
+		w.eventually("word of the drop", func() bool { return w.counters().Drops > drops })
+	}
 	w.settle()
 	w.says(e.lastDrop(), says...)
 	w.equal("the number of drops", w.counters().Drops, drops+1)
+}
+
+// postRefused is postDropped for a reason that holds the peer's keys, and so never crosses a network.
+func (e *end) postRefused(wr verbs.SendWR, says string) {
+	e.w.Helper()
+	e.postDropped(wr, either(e.w, says, "refused its key or its range"))
+	e.w.says(e.peer.lastDrop(), says)
+	if e.w.lane.roce {
+		e.w.withholds(e.lastDrop(), says)
+	}
+}
+
+// postUnheard posts an unreliable request that succeeds, and of whose fate its sender learns nothing.
+func (e *end) postUnheard(wr verbs.SendWR) {
+	e.w.Helper()
+	e.w.ledger[byDaemon]++
+	e.expectSent(wr)
+	e.submit(wr)
 }
 
 func (e *end) lastDrop() string {
@@ -198,6 +216,7 @@ func (e *end) model(wr verbs.SendWR) {
 	op, peer, n := facts[wr.Opcode], e.peer, length(wr)
 	target := []verbs.SGE{{Addr: wr.Remote.Addr, Length: uint32(n)}}
 	var header []byte
+	e.landing = e.w.lane.roce && e.QP.Type() == verbs.UC && wr.Opcode == write
 	if op.received != 0 {
 		queue := &peer.supplier.receives
 		wc := verbs.WC{WRID: (*queue)[0].WRID, Opcode: op.received, ByteLen: n, QPN: peer.QP.Num()}
@@ -211,6 +230,9 @@ func (e *end) model(wr verbs.SendWR) {
 		}
 		if e.QP.Type() == verbs.UD {
 			header = e.modelDatagram(wr, &wc, peer.gather(target)[:40])
+			if e.w.lane.roce && isIPv4(e.path.av.GRH.DGID) {
+				peer.headers = append(peer.headers, target)
+			}
 		}
 		*queue, peer.recvsDue = (*queue)[1:], append(peer.recvsDue, wc)
 	}
@@ -257,6 +279,10 @@ func (e *end) modelDatagram(wr verbs.SendWR, wc *verbs.WC, old []byte) []byte {
 	}
 	source, err := e.Device.QueryGID(av.Port, av.GRH.SGIDIndex)
 	e.w.ok(err)
+	if e.w.lane.roce {
+		wc.SL = 0
+		return ipHeader(source, av.GRH, size)
+	}
 	grh := binary.BigEndian.AppendUint32(nil, 6<<28|uint32(av.GRH.TrafficClass)<<20|av.GRH.FlowLabel)
 	return slices.Concat(binary.BigEndian.AppendUint16(grh, uint16(size)), []byte{nextHeader, av.GRH.HopLimit}, source[:], av.GRH.DGID[:])
 }

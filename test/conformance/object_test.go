@@ -17,10 +17,10 @@ import (
 
 func TestQueries(t *testing.T) {
 	w, a, _ := anyWorld(t, setup{unconnected: true})
-	devices, err := verbs.Devices(w.ctx, w.fabric.Config())
+	devices, err := verbs.Devices(w.ctx, w.hosts[0].Config())
 	w.ok(err)
 	w.equal("the list of devices", devices, []verbs.DeviceInfo{a.Device.Info()})
-	w.is(errOf(verbs.Open(w.ctx, "mlx5_0", w.fabric.Config())), syscall.ENODEV, "mlx5_0", "hca0")
+	w.is(errOf(verbs.Open(w.ctx, "mlx5_0", w.hosts[0].Config())), syscall.ENODEV, "mlx5_0", "hca0")
 
 	port, err := a.Device.QueryPort(1)
 	w.ok(err)
@@ -78,7 +78,7 @@ func TestBadArguments(t *testing.T) {
 	w.is(errOf(a.CQ.Wait(w.ctx, nil)), syscall.EINVAL, "no room")
 	ctx, cancel := context.WithCancel(w.ctx)
 	cancel()
-	w.is(errOf(verbs.Open(ctx, "", w.fabric.Config())), context.Canceled)
+	w.is(errOf(verbs.Open(ctx, "", w.hosts[0].Config())), context.Canceled)
 }
 
 func TestObjectsInUseCannotBeClosed(t *testing.T) {

@@ -3,11 +3,13 @@
 package conformance
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -24,17 +26,32 @@ func (e *end) place(port, pkeyIndex int) {
 	e.walk(verbs.StateInit, verbs.QPAttr{Port: port, PKeyIndex: pkeyIndex})
 }
 
+// awaitDrop waits until a port of the end's device has dropped a packet for some cause.
+func (e *end) awaitDrop(port int, cause string) {
+	e.w.Helper()
+	e.w.eventually("a drop", func() bool {
+		counts, err := ctl.Count(e.w.ctx, e.host.Config().Socket)
+		e.w.ok(err)
+		return slices.ContainsFunc(counts.Ports, func(p ctl.PortCounts) bool {
+			return p.Device == e.Device.Info().Name && p.Port == port && p.Drops[cause] > 0
+		})
+	})
+}
+
 var portCases = []testCase{
 	{"traffic between devices, on any port", subnet(verbs.RC), func(w *world, a, b *end) {
-		lids := map[verbs.LID]bool{}
+		addresses := map[any]bool{}
 		for port := 1; port <= 2; port++ {
 			a.place(port, 0)
 			b.place(3-port, 0)
 			w.connect()
-			lids[a.QP.Endpoint().LID], lids[b.QP.Endpoint().LID] = true, true
+			for _, at := range []verbs.Endpoint{a.QP.Endpoint(), b.QP.Endpoint()} {
+				addresses[either[any](w, at.LID, at.GID)] = true
+				w.equal("whether the port lacks a LID", at.LID == 0, w.lane.roce)
+			}
 			everyOperation(a, b)
 		}
-		w.equal("the number of different LIDs", len(lids), 4)
+		w.equal("the number of different addresses", len(addresses), 4)
 		w.equal("whether the GUIDs differ", a.Device.Info().GUID != b.Device.Info().GUID, true)
 
 		wrong := b.newQP(verbs.QPInitAttr{})
@@ -43,7 +60,7 @@ var portCases = []testCase{
 		to.QPN = b.QP.Num()
 		a.reconnect(to, impatient)
 		a.postFailing(verbs.StatusRetryExcErr, a.small(write))
-		a.failed(verbs.StateErr, verbs.StatusRetryExcErr, "LID 4 has no qp")
+		a.failed(verbs.StateErr, verbs.StatusRetryExcErr, either(w, "LID 4", "GID "+to.GID.String())+" has no qp")
 	}},
 	{"a partition needs a full member", subnet(verbs.RC), func(w *world, a, b *end) {
 		for _, indexes := range [][2]int{{1, 1}, {1, 2}, {2, 1}} {
@@ -58,8 +75,12 @@ var portCases = []testCase{
 			b.place(1, 2)
 			w.connect()
 			a.postFailing(verbs.StatusRetryExcErr, a.small(write))
-			a.failed(verbs.StateErr, verbs.StatusRetryExcErr, says, "has 0x0005")
-			w.equal("the counts of the two ports", [2]uint64{w.firstPort(a.Device).BadPKeys, w.firstPort(b.Device).BadPKeys}, [2]uint64{0, 3 * uint64(i+1)})
+			a.failed(verbs.StateErr, verbs.StatusRetryExcErr, says, either(w, "has 0x0005", "has another"))
+			w.says(b.lastDrop(), says, "has 0x0005")
+			if sent := uint64((a.query().RetryCount + 1) * (i + 1)); !w.lane.lossy {
+				w.eventually("each packet to be counted", func() bool { return w.firstPort(b.Device).BadPKeys >= sent })
+				w.equal("the counts of the two ports", [2]uint64{w.firstPort(a.Device).BadPKeys, w.firstPort(b.Device).BadPKeys}, [2]uint64{0, sent})
+			}
 		}
 	}},
 	{"datagrams keep to their port and partition, and to ports that are up", subnet(verbs.UD), func(w *world, a, b *end) {
@@ -75,26 +96,32 @@ var portCases = []testCase{
 		a.moveTo(verbs.StateRTS)
 		a.aim(b.QP.Endpoint().AHAttr(2), b.QP.Num())
 		a.postHeld(a.small(send))
-		w.fabric.SetPortState("hca1", 2, false)
-		a.postDropped(a.small(send), "hca1 port 2, is down")
-		w.fabric.SetPortState("hca1", 2, true)
+		b.setPort(2, false)
+		if w.lane.roce {
+			a.postUnheard(a.small(send))
+			b.awaitDrop(2, "port_down")
+		} else {
+			a.postDropped(a.small(send), "hca1 port 2, is down")
+		}
+		b.setPort(2, true)
 		a.post(a.small(send))
 	}},
 	{"a request outlasts a short outage", subnet(verbs.RC), func(w *world, a, b *end) {
 		w.connect()
 		a.transfer(a.small(write))
-		w.fabric.SetPortState("hca1", 2, false) // not the one in use
+		b.setPort(2, false) // not the one in use
 		a.transfer(a.small(write))
 		b.wantEvents(verbs.AsyncEvent{Type: verbs.EventPortErr, Port: 2})
 
-		w.fabric.SetPortState("hca1", 1, false)
-		w.fabric.SetPortState("hca1", 1, false)
+		b.setPort(1, false)
+		b.setPort(1, false)
 		w.equal("the port's state", w.firstPort(b.Device).State, verbs.PortDown)
 		wr := a.small(fetchAdd)
 		a.submit(wr)
-		w.eventually("a drop", func() bool { return w.counters().Drops > 0 })
-		w.settle()
-		w.fabric.SetPortState("hca1", 1, true)
+		b.awaitDrop(1, "port_down")
+		b.checkMemory()
+		a.checkIdle()
+		b.setPort(1, true)
 		a.expectHeld(wr)
 		w.settle()
 		everyOperation(a, b)
@@ -105,10 +132,10 @@ var portCases = []testCase{
 		w.setup.tune = impatient
 		w.connect()
 		everyOperation(a, b)
-		w.fabric.SetPortState("hca0", 1, false)
+		a.setPort(1, false)
 		w.equal("the state", a.query().State, verbs.StateRTS)
 		b.postFailing(verbs.StatusRetryExcErr, b.request(write, 0, 8, 0))
-		b.failed(verbs.StateErr, verbs.StatusRetryExcErr, "the peer's port, hca0 port 1, is down")
+		b.failed(verbs.StateErr, verbs.StatusRetryExcErr, either(w, "the peer's port, hca0 port 1, is down", "no answer came"))
 		a.postFailing(verbs.StatusRetryExcErr, a.request(write, 0, 8, 0))
 		a.failed(verbs.StateErr, verbs.StatusRetryExcErr, "its own port, hca0 port 1, is down")
 	}},
@@ -120,14 +147,16 @@ var portCases = []testCase{
 		a.failed(verbs.StateErr, verbs.StatusRemInvReqErr, "path MTU of 1024", "this end's is 4096")
 		b.wantEvents(b.event(verbs.EventQPAccessErr))
 	}},
-	{"an Ethernet MTU of 1500 allows packets of 1024", setup{host: &hca.Config{MTU: 1500}, unconnected: true}, func(w *world, a, b *end) {
-		w.equal("the port's MTU", w.firstPort(a.Device).ActiveMTU, verbs.MTU1024)
-		cfg := verbs.DefaultConnectConfig()
-		cfg.PathMTU = verbs.MTU4096
-		w.is(a.QP.Connect(b.QP.Endpoint(), cfg), syscall.EINVAL, "PathMTU is 4096", "only 1024")
-		w.connect()
-		copies(1024, 1025)(w, a, b)
-	}},
+	{"an Ethernet MTU of 1500 allows packets of 1024", setup{host: &hca.Config{MTU: 1500}, unconnected: true}, fitsEthernet},
+}
+
+func fitsEthernet(w *world, a, b *end) {
+	w.equal("the port's MTU", w.firstPort(a.Device).ActiveMTU, verbs.MTU1024)
+	cfg := verbs.DefaultConnectConfig()
+	cfg.PathMTU = verbs.MTU4096
+	w.is(a.QP.Connect(b.QP.Endpoint(), cfg), syscall.EINVAL, "PathMTU is 4096", "only 1024")
+	w.connect()
+	copies(1024, 1025)(w, a, b)
 }
 
 // It is apart from the suite so that its long wait comes once for each lane.

@@ -124,6 +124,11 @@ func (g generator) endInFault() {
 	}
 	rest := []verbs.SendWR{bad, unsignaled(e.small(read)), e.small(write)}
 	rest[1].Flags |= verbs.SendFence
+	if e.w.lane.lossy { // a responder that has failed repeats no acknowledgement
+		e.post(good...)
+		e.w.settle()
+		good = nil
+	}
 	e.expect(good...)
 	e.expectFailure(status, rest...)
 	e.submit(append(good, rest...)...)

@@ -117,7 +117,7 @@ var regionCases = []testCase{
 		a.scramble(64, 8)
 		a.postFailing(verbs.StatusRemAccessErr, wr)
 		w.settle()
-		w.is(a.QP.Explain(), verbs.StatusRemAccessErr, "deregistered")
+		a.explains(verbs.StatusRemAccessErr, "deregistered")
 	}},
 	{"a peer sees each new region, not the one before it", setup{}, func(w *world, a, b *end) {
 		for range 3 {
@@ -134,6 +134,7 @@ var regionCases = []testCase{
 		wr.SGList[0].LKey = mr.LKey()
 		wrs := a.stall(wr)
 		w.ok(mr.Close())
+		w.awaitStragglers()
 		b.receive(b.MR.SGE(0, 8))
 		a.expectHeld(wrs[0])
 		a.expectFailure(verbs.StatusLocProtErr, wr)
@@ -158,7 +159,7 @@ var regionCases = []testCase{
 		w.ok(syscall.Mprotect(mapped, syscall.PROT_NONE))
 		a.postFailing(verbs.StatusRemAccessErr, wr)
 		w.settle()
-		w.is(a.QP.Explain(), verbs.StatusRemAccessErr, "protected while registered")
+		a.explains(verbs.StatusRemAccessErr, "protected while registered")
 	}},
 }
 

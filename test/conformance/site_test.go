@@ -16,10 +16,25 @@ import (
 // worldsPerSite keeps the daemon's journal short, which each look at the counters copies.
 const worldsPerSite = 48
 
-// site is a fabric with a device open for each end. Cases take turns at one, because
+// host is an embedded one, or a daemon.
+type host interface {
+	Config() *verbs.Config
+	Open(device string) *verbs.Device
+}
+
+func oneHost(t testing.TB, cfg hca.Config) [2]host {
+	fabric := verbstest.New(t, &cfg)
+	return [2]host{fabric, fabric}
+}
+
+func twoHosts(t testing.TB, cfg hca.Config) [2]host {
+	return [2]host{verbstest.NewRoCE(t, &cfg), verbstest.NewRoCE(t, &cfg)}
+}
+
+// site is a host and an open device for each end. Cases take turns at one, because
 // opening a device maps gigabytes, and qemu-user does work for every page of those.
 type site struct {
-	fabric  *verbstest.Fabric
+	hosts   [2]host
 	devices [2]*verbs.Device
 	byPID   bool // posters can reach a peer's heap; under qemu-user they cannot
 	worlds  int
@@ -35,29 +50,31 @@ type owner struct {
 func (o owner) Failed() bool { return o.site.failed }
 
 func newSite(t *testing.T, l lane, s setup) *site {
-	var host hca.Config
+	var cfg hca.Config
 	if s.host != nil {
-		host = *s.host
+		cfg = *s.host
 	}
-	host.NoDirect = !l.direct
-	at := new(site)
-	at.fabric = verbstest.New(owner{t, at}, &host)
-	if s.host != nil {
-		at.devices = [2]*verbs.Device{at.fabric.Open(""), at.fabric.Open(s.deviceB)}
+	cfg.NoDirect = !l.direct
+	at, w := new(site), &world{T: t}
+	at.hosts = l.start(owner{t, at}, cfg)
+	if s.host != nil || l.roce {
+		at.devices = [2]*verbs.Device{at.hosts[0].Open(""), at.hosts[1].Open(s.deviceB)}
 	} else {
-		at.anchor(&world{T: t})
+		at.anchor(w, at.hosts[0].(*verbstest.Fabric))
 	}
-	report, err := ctl.Inspect(context.Background(), at.fabric.Config().Socket)
-	if err != nil {
-		t.Fatal(err)
-	}
-	at.byPID = report.Clients[0].ByPID
+	at.byPID = w.inspect(at.hosts[0]).Clients[0].ByPID
 	return at
 }
 
+func (w *world) inspect(h host) *ctl.Report {
+	report, err := ctl.Inspect(context.Background(), h.Config().Socket)
+	w.ok(err)
+	return report
+}
+
 // anchor opens the devices with a connection in use, which keeps their mappings of each other between cases.
-func (s *site) anchor(w *world) {
-	a, b := s.fabric.Pair(&verbstest.PairConfig{Size: 8, CQE: 1})
+func (s *site) anchor(w *world, fabric *verbstest.Fabric) {
+	a, b := fabric.Pair(&verbstest.PairConfig{Size: 8, CQE: 1})
 	s.devices = [2]*verbs.Device{a.Device, b.Device}
 	for from, to := range map[*verbstest.End]*verbstest.End{a: b, b: a} {
 		wr := verbs.SendWR{Opcode: write, Flags: verbs.SendSignaled, Inline: []byte{1}, Remote: to.MR.Remote().At(0)}
@@ -84,6 +101,12 @@ func (s *sites) world(t *testing.T, m memory, with setup) *world {
 	at.worlds++
 	t.Cleanup(func() { at.failed = t.Failed() })
 	return newWorld(t, at, s.lane, m, with)
+}
+
+func (s *sites) run(t *testing.T, m memory, c testCase) {
+	w := s.world(t, m, c.setup)
+	c.run(w, w.a, w.b)
+	w.settle()
 }
 
 // anyWorld is for tests of calls that move no data, where lanes make no difference.

@@ -148,6 +148,7 @@ var srqCases = []testCase{
 		b.receive(mr.SGE(0, 8))
 		b.receive()
 		a.post(a.small(send), a.small(writeImm))
+		w.settle()
 		b.receive(b.MR.SGE(0, 8))
 		a.postFailing(verbs.StatusRemOpErr, a.small(send))
 		b.failReceives(verbs.StatusLocProtErr)

@@ -69,8 +69,9 @@ var transitions = map[verbs.QPType]map[transition]masks{verbs.RC: rcTransitions,
 // attributes returns a valid value for everything, for a connection to the peer.
 func (e *end) attributes() verbs.QPAttr {
 	peer := e.peer.QP.Endpoint()
+	av := either(e.w, verbs.AHAttr{Port: 1, DLID: peer.LID, SL: 3}, peer.AHAttr(1))
 	return verbs.QPAttr{
-		Port: 1, AccessFlags: remoteRights, AV: verbs.AHAttr{Port: 1, DLID: peer.LID, SL: 3}, PathMTU: verbs.MTU1024,
+		Port: 1, AccessFlags: remoteRights, AV: av, PathMTU: verbs.MTU1024,
 		DestQPN: peer.QPN, RQPSN: peer.PSN, SQPSN: e.QP.Endpoint().PSN, Timeout: 14, RetryCount: 6, RNRRetry: 7,
 		MinRNRTimer: 12, MaxRdAtomic: 4, MaxDestRdAtomic: 5,
 	}

@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
@@ -13,11 +14,37 @@ import (
 type lane struct {
 	name   string
 	direct bool // posters execute their own requests where they can
+	roce   bool // the ends are on two hosts, with UDP between them
+	lossy  bool
+	// start returns the hosts of a and b.
+	start func(t testing.TB, cfg hca.Config) [2]host
 }
 
 var lanes = []lane{
-	{name: "direct", direct: true},
-	{name: "daemon"},
+	{name: "direct", direct: true, start: oneHost},
+	{name: "daemon", start: oneHost},
+	udpLane,
+}
+
+var udpLane = lane{name: "udp", roce: true, start: twoHosts}
+
+// memories returns the kinds that cases run with. A packet comes between the two on RoCE, so mixing them shows nothing new.
+func (l lane) memories() []memory {
+	switch {
+	case l.lossy:
+		return memories[:1]
+	case l.roce || testing.Short():
+		return memories[:2]
+	}
+	return memories
+}
+
+// runs reports whether a case has a meaning on the lane.
+func (l lane) runs(s setup) bool {
+	if l.lossy && (s.notUnderLoss != "" || cmp.Or(s.kind, verbs.RC) != verbs.RC) {
+		return false
+	}
+	return !l.roce || s.notOnRoCE == ""
 }
 
 // memory says which ends register the Go heap, in place of using AllocMR.
@@ -46,6 +73,8 @@ type setup struct {
 	// host gives the case a fabric of its own, where b opens deviceB.
 	host    *hca.Config
 	deviceB string
+	// These say why the case has no meaning on some lanes.
+	notOnRoCE, notUnderLoss string
 }
 
 // private is the host of a case that closes a device, or changes a port.
@@ -98,19 +127,17 @@ func TestAllocation(t *testing.T) {
 }
 
 func runEverywhere(t *testing.T, cases ...testCase) {
-	kinds := memories
-	if testing.Short() {
-		kinds = memories[:2]
-	}
 	for _, l := range lanes {
-		sites := &sites{t: t, lane: l}
-		for _, c := range cases {
-			for _, m := range kinds {
-				t.Run(c.name+"/"+l.name+"/"+m.name, func(t *testing.T) {
-					w := sites.world(t, m, c.setup)
-					c.run(w, w.a, w.b)
-					w.settle()
-				})
+		l.run(t, cases...)
+	}
+}
+
+func (l lane) run(t *testing.T, cases ...testCase) {
+	sites := &sites{t: t, lane: l}
+	for _, c := range cases {
+		for _, m := range l.memories() {
+			if l.runs(c.setup) {
+				t.Run(c.name+"/"+l.name+"/"+m.name, func(t *testing.T) { sites.run(t, m, c) })
 			}
 		}
 	}

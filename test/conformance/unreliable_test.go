@@ -44,25 +44,28 @@ var sendFaults = []struct {
 
 // drops succeed at the sender, and change nothing at the receiver.
 var drops = []struct {
-	name  string
-	ops   map[verbs.QPType]ops
-	says  string
-	spoil spoiler
+	name      string
+	ops       map[verbs.QPType]ops
+	says      string
+	spoil     spoiler
+	keyed     bool // the reason speaks of the receiver's keys
+	notOnRoCE string
 }{
-	{"no receive", map[verbs.QPType]ops{verbs.UC: {send, writeImm}, verbs.UD: udOps}, "no receive posted",
-		func(a, b *end, _ *verbs.SendWR) { b.reconnect(a.QP.Endpoint(), nil) }},
-	{"wrong QPN", unreliableOps, "has no qp 0x999", misaddressed(func(to *verbs.Endpoint) { to.QPN = 0x999 })},
-	{"wrong LID", unreliableOps, "LID, 77", misaddressed(func(to *verbs.Endpoint) { to.LID = 77 })},
-	{"wrong GID", unreliableOps, "GID 2001::", misaddressed(func(to *verbs.Endpoint) { to.GID = verbs.GID{0x20, 0x01} })},
-	{"peer of another type", unreliableOps, "is of type RC", func(a, b *end, _ *verbs.SendWR) { a.meet(b, verbs.RC) }},
-	{"peer in RESET", unreliableOps, "is in RESET", func(_, b *end, _ *verbs.SendWR) { b.moveTo(verbs.StateReset) }},
-	{"peer in ERR", unreliableOps, "is in ERR", func(_, b *end, _ *verbs.SendWR) {
+	{name: "no receive", ops: map[verbs.QPType]ops{verbs.UC: {send, writeImm}, verbs.UD: udOps}, says: "no receive posted",
+		spoil: func(a, b *end, _ *verbs.SendWR) { b.reconnect(a.QP.Endpoint(), nil) }},
+	{name: "wrong QPN", ops: unreliableOps, says: "has no qp 0xf00999", spoil: misaddressed(func(to *verbs.Endpoint) { to.QPN = 0xf00999 })},
+	{name: "wrong LID", ops: unreliableOps, says: "LID, 77", spoil: misaddressed(func(to *verbs.Endpoint) { to.LID = 77 }), notOnRoCE: noLIDs},
+	{name: "wrong GID", ops: unreliableOps, says: "GID 2001::", spoil: misaddressed(func(to *verbs.Endpoint) { to.GID = verbs.GID{0x20, 0x01} })},
+	{name: "peer of another type", ops: unreliableOps, says: "is of type RC", spoil: func(a, b *end, _ *verbs.SendWR) { a.meet(b, verbs.RC) }},
+	{name: "peer in RESET", ops: unreliableOps, says: "is in RESET", spoil: func(_, b *end, _ *verbs.SendWR) { b.moveTo(verbs.StateReset) }},
+	{name: "peer in ERR", ops: unreliableOps, says: "is in ERR", spoil: func(_, b *end, _ *verbs.SendWR) {
 		b.moveTo(verbs.StateErr)
 		b.failReceives(flushed)
 	}},
-	{"bad rkey", ucWrites, "is an lkey", func(_, b *end, wr *verbs.SendWR) { wr.Remote.RKey = verbs.RKey(b.MR.LKey()) }},
-	{"region lacks the right", ucWrites, "without AccessRemoteWrite", regionLacks(verbs.AccessRemoteWrite).spoil},
-	{"queue pair lacks the right", ucWrites, "lack AccessRemoteWrite", queuePairLacks(verbs.AccessRemoteWrite).spoil},
+	{name: "bad rkey", ops: ucWrites, says: "is an lkey", keyed: true,
+		spoil: func(_, b *end, wr *verbs.SendWR) { wr.Remote.RKey = verbs.RKey(b.MR.LKey()) }},
+	{name: "region lacks the right", ops: ucWrites, says: "without AccessRemoteWrite", keyed: true, spoil: regionLacks(verbs.AccessRemoteWrite).spoil},
+	{name: "queue pair lacks the right", ops: ucWrites, says: "lack AccessRemoteWrite", spoil: queuePairLacks(verbs.AccessRemoteWrite).spoil},
 }
 
 var ucWrites = map[verbs.QPType]ops{verbs.UC: {write, writeImm}}
@@ -72,8 +75,10 @@ const deep = 8000
 
 func unreliableCases() []testCase {
 	cases := []testCase{
-		{"UC sizes", uc, copies(0, 1, 8, 4095, 4096, 4097, 12289)},
-		{"UC sizes over many turns", setup{kind: verbs.UC, size: 4*mib + kib}, copies(4*mib + 1)},
+		{"UC sizes", setup{kind: verbs.UC, size: 65 * kib}, copies(0, 1, 8, 4095, 4096, 4097, 12289, 64*kib)},
+		{"UC sizes over many turns", setup{kind: verbs.UC, size: 4*mib + kib, host: private}, func(w *world, a, b *end) {
+			either(w, copies, wholeOrNothing)(4*mib+1)(w, a, b)
+		}},
 		{"UC needs no agreement on PSNs", uc, func(w *world, a, b *end) {
 			expecting(100)(a, b, nil)
 			a.postHeld(a.request(write, 0, 9000, 0))
@@ -83,8 +88,7 @@ func unreliableCases() []testCase {
 			b.receive(b.MR.SGE(0, 8))
 			wr := a.small(writeImm)
 			wr.Remote.RKey = 0
-			a.postDropped(wr, "never set")
-			w.says(b.lastDrop(), "never set")
+			a.postRefused(wr, "never set")
 			a.postHeld(a.small(send))
 			a.transfer(a.small(send))
 		}},
@@ -126,13 +130,18 @@ func unreliableCases() []testCase {
 		}
 		for _, d := range drops {
 			for _, op := range d.ops[s.kind] {
+				s.notOnRoCE = d.notOnRoCE
 				add(d.name, op, func(w *world, a, b *end) {
 					b.receive(b.MR.SGE(0, 48))
 					wr := a.small(op)
 					d.spoil(a, b, &wr)
 					wr.UD = a.path.UDDest
 					state := b.query().State
-					a.postDropped(wr, d.says)
+					if d.keyed {
+						a.postRefused(wr, d.says)
+					} else {
+						a.postDropped(wr, d.says)
+					}
 					w.equal("the states", [2]verbs.QPState{a.query().State, b.query().State}, [2]verbs.QPState{verbs.StateRTS, state})
 					b.wantEvents()
 				})
@@ -140,6 +149,31 @@ func unreliableCases() []testCase {
 		}
 	}
 	return cases
+}
+
+// wholeOrNothing is copies for messages that may overflow a socket, since nothing holds a UC sender back.
+func wholeOrNothing(sizes ...int) func(w *world, a, b *end) {
+	return func(w *world, a, b *end) {
+		for _, n := range sizes {
+			w.ok(b.postRecv(verbs.RecvWR{SGList: []verbs.SGE{b.MR.SGE(0, n)}}))
+			var wc [1]verbs.WC
+			wr := a.request(send, 0, n, 0)
+			w.eventually("the message, or an empty one after it", func() bool {
+				a.postUnheard(wr)
+				a.drain()
+				wr = a.request(send, 0, 0, 0)
+				got, err := b.CQ.Poll(wc[:])
+				w.ok(err)
+				return got > 0
+			})
+			if w.ok(wc[0].Err()); wc[0].ByteLen != 0 {
+				w.equal("the length", wc[0].ByteLen, n)
+			} else {
+				copy(b.image, b.MR.Bytes()[:n]) // any part may have been placed
+			}
+			copy(b.image, a.image[:wc[0].ByteLen])
+		}
+	}
 }
 
 func failAndRecover(a, b *end, bad verbs.SendWR, status verbs.Status, says string) {
@@ -171,10 +205,7 @@ func badReceive(status verbs.Status, says string, entry func(b *end) verbs.SGE) 
 	return func(w *world, a, b *end) {
 		b.receive(entry(b))
 		b.receive()
-		wr := a.small(send)
-		w.ledger[byDaemon]++
-		a.expectSent(wr)
-		a.submit(wr)
+		a.postUnheard(a.small(send))
 		b.failReceives(status)
 		b.failed(verbs.StateErr, status, says)
 		w.equal("the sender's state", a.query().State, verbs.StateRTS)

@@ -198,7 +198,7 @@ func windowCases() []testCase {
 			mw := b.bound(verbs.MWType2)
 			a.postHeld(a.through(mw.RKey(), write))
 			b.transfer(b.through(mw.RKey(), localInv))
-			a.postDropped(a.through(mw.RKey(), write), "invalidated")
+			a.postRefused(a.through(mw.RKey(), write), "invalidated")
 			a.postHeld(a.small(write)) // the drop has left a gap in the PSNs
 			failAndRecover(b, a, b.through(mw.RKey(), localInv), verbs.StatusMWBindErr, "not bound")
 		}},
@@ -239,11 +239,9 @@ func windowCases() []testCase {
 			b.stock(2)
 			b.scatter(b.receives[0].SGList, a.gather(wr.SGList))
 			b.failReceives(verbs.StatusRemInvReqErr)
-			w.ledger[byDaemon]++
-			a.expectSent(wr)
-			a.submit(wr)
+			a.postUnheard(wr)
 			b.failed(verbs.StateErr, verbs.StatusRemInvReqErr, says)
-			w.equal("the sender's state", a.query().State, verbs.StateRTS)
+			w.equal("whether the sender is still in RTS", a.query().State == verbs.StateRTS, !a.unanswered)
 			b.wantEvents()
 		})
 	}

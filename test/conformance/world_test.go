@@ -9,10 +9,12 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -29,7 +31,8 @@ type world struct {
 	lane   lane
 	setup  setup
 	a, b   *end
-	others []*end // further ends that settle checks
+	others []*end         // further ends that settle checks
+	group  verbs.Endpoint // for multicast
 	noise  *rand.Rand
 	lastID uint64
 	ledger [routes]uint64 // requests, by where they must have run
@@ -38,8 +41,9 @@ type world struct {
 func newWorld(t *testing.T, at *site, l lane, m memory, s setup) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	w := &world{T: t, ctx: ctx, site: at, before: at.fabric.Counters(), lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
-	w.a, w.b = w.newEnd(at.devices[0], m.heapA, 0), w.newEnd(at.devices[1], m.heapB, s.srq)
+	w := &world{T: t, ctx: ctx, site: at, lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
+	w.before, w.group = w.counters(), newGroup(l)
+	w.a, w.b = w.newEnd(at.hosts[0], at.devices[0], m.heapA, 0), w.newEnd(at.hosts[1], at.devices[1], m.heapB, s.srq)
 	w.a.peer, w.b.peer = w.b, w.a
 	if !s.unconnected {
 		w.connect()
@@ -55,9 +59,13 @@ func (w *world) connect() {
 
 // counters returns what has been counted since the case began.
 func (w *world) counters() verbstest.Counters {
-	now, then := w.fabric.Counters(), w.before
+	var now ctl.Counters
+	for _, h := range slices.Compact(slices.Clone(w.hosts[:])) {
+		now.Add(w.inspect(h).Totals)
+	}
+	then := w.before
 	return verbstest.Counters{
-		DirectRequests: now.DirectRequests - then.DirectRequests, DaemonRequests: now.DaemonRequests - then.DaemonRequests,
+		DirectRequests: now.Direct - then.DirectRequests, DaemonRequests: now.Daemon - then.DaemonRequests,
 		RNRNAKs: now.RNRNAKs - then.RNRNAKs, Timeouts: now.Timeouts - then.Timeouts, Drops: now.Drops - then.Drops,
 	}
 }
@@ -70,6 +78,10 @@ func (w *world) settle() {
 		e.drain()
 	}
 	w.checkLanes()
+	for _, e := range ends {
+		e.awaitLanding()
+		e.acceptIdentifications()
+	}
 	for _, e := range ends {
 		e.checkIdle()
 		e.checkMemory()
@@ -133,6 +145,14 @@ func (w *world) says(text string, words ...string) {
 			w.Fatalf("%q does not say %q", text, word)
 		}
 	}
+}
+
+// either returns what holds on InfiniBand or on RoCE, whichever the world has.
+func either[T any](w *world, infiniBand, roce T) T {
+	if w.lane.roce {
+		return roce
+	}
+	return infiniBand
 }
 
 func (w *world) firstPort(d *verbs.Device) verbs.PortAttr {
