@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
@@ -21,9 +22,9 @@ type greeting struct {
 	Outbox, Inbox, Credits verbs.RemoteRegion
 }
 
-func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*link, error) {
+func connect(ctx context.Context, device *verbs.Device, port int, o order, peer line) (*link, error) {
 	j := o.Job
-	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, window: latencyWindow}
+	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, port: port, remote: o.Remote, window: latencyWindow}
 	if j.Crowded {
 		l.habit = new(spin.Habit)
 	}
@@ -53,12 +54,18 @@ func connect(ctx context.Context, device *verbs.Device, o order, peer line) (*li
 	if l.theirs, err = swap(peer, greeting{l.qp.Endpoint(), l.outbox.Remote(), l.inbox.Remote(), l.credits.Remote()}); err != nil {
 		return nil, err
 	}
-	if mtu := l.qp.Endpoint().MTU; j.Type == verbs.UD && j.Size > mtu.Bytes() {
+	if err := l.checkPeer(l.theirs.Endpoint); err != nil {
+		return nil, err
+	}
+	if j.Type != verbs.RC && l.qp.Endpoint().LID == 0 {
+		l.watchForLoss()
+	}
+	if mtu := min(l.qp.Endpoint().MTU, l.theirs.Endpoint.MTU); j.Type == verbs.UD && j.Size > mtu.Bytes() {
 		return nil, fmt.Errorf("a datagram of that size is over the port's MTU of %v", mtu)
 	}
 	if j.Type == verbs.UD {
 		l.dest = verbs.UDDest{QPN: l.theirs.Endpoint.QPN, QKey: qkey}
-		l.dest.AH, err = pd.CreateAH(l.theirs.Endpoint.AHAttr(1))
+		l.dest.AH, err = pd.CreateAH(l.theirs.Endpoint.AHAttr(l.port))
 		err = errors.Join(err, l.qp.Activate(qkey))
 	} else {
 		err = l.qp.Connect(l.theirs.Endpoint, nil)
@@ -108,11 +115,35 @@ func (l *link) createQueues(device *verbs.Device, pd *verbs.PD, j job) (err erro
 			return err
 		}
 	}
-	l.qp, err = pd.CreateQP(verbs.QPInitAttr{
+	l.qp, err = l.createQP(pd, verbs.QPInitAttr{
 		Type: j.Type, SendCQ: l.sendCQ, RecvCQ: l.recvCQ, SRQ: l.srq,
 		Cap: verbs.QPCap{MaxSendWR: depth, MaxRecvWR: depth, MaxSendSGE: 1, MaxRecvSGE: sges, MaxInlineData: inlineSize},
 	})
 	return err
+}
+
+// createQP makes a queue pair on the link's port.
+func (l *link) createQP(pd *verbs.PD, attr verbs.QPInitAttr) (*verbs.QP, error) {
+	qp, err := pd.CreateQP(attr)
+	if err != nil || l.port == 1 {
+		return qp, err
+	}
+	mask := verbs.AttrAccessFlags
+	if attr.Type == verbs.UD {
+		mask = verbs.AttrQKey
+	}
+	return qp, qp.Modify(verbs.QPAttr{State: verbs.StateInit, Port: l.port}, verbs.AttrState|verbs.AttrPKeyIndex|verbs.AttrPort|mask)
+}
+
+func addressOf(e verbs.Endpoint) netip.Addr { return netip.AddrFrom16(e.GID).Unmap() }
+
+// checkPeer keeps the other machine from aiming this one's packets at a third.
+func (l *link) checkPeer(e verbs.Endpoint) error {
+	own, named := l.qp.Endpoint(), addressOf(e)
+	if l.remote.IsValid() && own.LID == 0 && e.GID != own.GID && named != l.remote {
+		return fmt.Errorf("the other end is at %v, and names a queue pair at %v", l.remote, named)
+	}
+	return nil
 }
 
 func (l *link) prepareReceives() {
@@ -130,7 +161,7 @@ func (l *link) prepareReceives() {
 func (l *link) addIdleQPs(pd *verbs.PD, n int) (err error) {
 	qps, endpoints := make([]*verbs.QP, n), make([]verbs.Endpoint, n)
 	for i := range qps {
-		if qps[i], err = pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: l.sendCQ, RecvCQ: l.recvCQ}); err != nil {
+		if qps[i], err = l.createQP(pd, verbs.QPInitAttr{Type: verbs.RC, SendCQ: l.sendCQ, RecvCQ: l.recvCQ}); err != nil {
 			return err
 		}
 		endpoints[i] = qps[i].Endpoint()
@@ -138,7 +169,13 @@ func (l *link) addIdleQPs(pd *verbs.PD, n int) (err error) {
 	if endpoints, err = swap(l.peer, endpoints); err != nil {
 		return err
 	}
+	if len(endpoints) != n {
+		return fmt.Errorf("the other end has %d idle queue pairs, and should have %d", len(endpoints), n)
+	}
 	for i, qp := range qps {
+		if err := l.checkPeer(endpoints[i]); err != nil {
+			return err
+		}
 		if err := qp.Connect(endpoints[i], nil); err != nil {
 			return err
 		}

@@ -2,24 +2,20 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
 )
 
+// An executor carries out one side of each job.
+type executor interface{ ask(order) outcome }
+
 // coordinate runs the jobs in two worker processes, so that the daemon is a third, as hcad would be.
-func coordinate(ctx context.Context, o *options, jobs []job, out *printer) (err error) {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
-	defer stop()
+func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error {
 	var started []*worker
 	defer func() {
 		for _, w := range slices.Backward(started) {
@@ -44,7 +40,7 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) (err 
 				return err
 			}
 			started = append(started, daemon)
-			ready := daemon.ask(o.link)
+			ready := daemon.exchange(o.link)
 			if socket = ready.Socket; ready.Failure != "" {
 				return errors.New(ready.Failure)
 			}
@@ -55,81 +51,31 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) (err 
 	}
 	workers, err := startWorkers(ctx, envs)
 	started = append(started, workers...)
-	for i := 0; err == nil && i < len(jobs); i++ {
-		var o outcome
-		if o, err = runJob(workers, jobs[i]); err == nil {
-			err = out.print(jobs[i], o)
-		}
+	if err != nil {
+		return err
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+	return runJobs(workers[0], workers[1], jobs, out)
 }
 
-type worker struct {
-	cmd      *exec.Cmd
-	orders   io.WriteCloser
-	outcomes *json.Decoder
-}
-
-func startWorkers(ctx context.Context, envs [2][]string) (workers []*worker, err error) {
-	var reads, writes [2]*os.File
-	for i := range reads {
-		if reads[i], writes[i], err = os.Pipe(); err != nil {
-			return nil, err
+func runJobs(leader, follower executor, jobs []job, out *printer) error {
+	for _, j := range jobs {
+		o, err := runJob(leader, follower, j)
+		if err == nil {
+			err = out.print(j, o)
 		}
-		defer reads[i].Close()
-		defer writes[i].Close()
-	}
-	for i, env := range envs {
-		w, err := startWorker(ctx, workerCommand, env, reads[i], writes[1-i])
 		if err != nil {
-			return workers, err
+			return err
 		}
-		workers = append(workers, w)
 	}
-	return workers, nil
-}
-
-func startWorker(ctx context.Context, command string, env []string, files ...*os.File) (*worker, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	w := &worker{cmd: exec.CommandContext(ctx, self, command)}
-	w.cmd.Env, w.cmd.Stderr, w.cmd.ExtraFiles = env, os.Stderr, files
-	if w.orders, err = w.cmd.StdinPipe(); err != nil {
-		return nil, err
-	}
-	outcomes, err := w.cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	w.outcomes = json.NewDecoder(outcomes)
-	return w, w.cmd.Start()
-}
-
-func (w *worker) ask(order any) (o outcome) {
-	if errors.Join(json.NewEncoder(w.orders).Encode(order), w.outcomes.Decode(&o)) != nil {
-		o.Failure = fmt.Sprintf("the worker with pid %d has died", w.cmd.Process.Pid)
-	}
-	return o
-}
-
-// stop makes the worker exit, which it does as soon as its orders end.
-func (w *worker) stop() {
-	_ = w.orders.Close()
-	_ = w.cmd.Wait() // any failure has been reported as an outcome
+	return nil
 }
 
 // runJob returns the initiator's outcome, or the first failure: the other end may be spinning by then.
-func runJob(workers []*worker, j job) (measured outcome, err error) {
-	outcomes := make(chan outcome, len(workers))
-	for i, w := range workers {
-		go func() { outcomes <- w.ask(order{j, []side{initiator, target}[i]}) }()
-	}
-	for range workers {
+func runJob(leader, follower executor, j job) (measured outcome, err error) {
+	outcomes := make(chan outcome, 2)
+	go func() { outcomes <- leader.ask(order{Job: j, Side: initiator}) }()
+	go func() { outcomes <- follower.ask(order{Job: j, Side: target}) }()
+	for range 2 {
 		o := <-outcomes
 		if o.Failure != "" {
 			return o, fmt.Errorf("%v: %s", j, o.Failure)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"os/signal"
 
@@ -15,10 +16,22 @@ import (
 
 const daemonCommand = "daemon"
 
-// linkOptions describe the network between the two daemons of --path udp.
+// linkOptions describe the network as a private daemon meets it.
 type linkOptions struct {
 	MTU  int
 	Loss float64 // in percent
+}
+
+func (o linkOptions) startHost(ctx context.Context, at netip.Addr) (*hca.Host, error) {
+	host, err := hca.Start(&hca.Config{Listen: []string{at.String()}, MTU: o.MTU})
+	if err != nil {
+		return nil, err
+	}
+	if err := ctl.SetLinkMishaps(ctx, host.Socket(), "", 1, ctl.Mishaps{Seed: rand.Uint64(), Loss: o.Loss / 100}); err != nil {
+		_ = host.Close()
+		return nil, err
+	}
+	return host, nil
 }
 
 // serveLoopback is a daemon on a loopback address of its own. It reads its options, answers
@@ -29,14 +42,11 @@ func serveLoopback(ctx context.Context) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
 		return err
 	}
-	host, err := hca.Start(&hca.Config{Listen: []string{udp.RandomLoopback().String()}, MTU: o.MTU})
-	if err == nil {
-		defer host.Close()
-		err = ctl.SetLinkMishaps(ctx, host.Socket(), "", 1, ctl.Mishaps{Seed: rand.Uint64(), Loss: o.Loss / 100})
-	}
+	host, err := o.startHost(ctx, udp.RandomLoopback())
 	if err != nil {
 		return json.NewEncoder(os.Stdout).Encode(outcome{Failure: err.Error()})
 	}
+	defer host.Close()
 	if err := json.NewEncoder(os.Stdout).Encode(outcome{Socket: host.Socket()}); err != nil {
 		return err
 	}

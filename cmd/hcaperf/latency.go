@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
@@ -12,13 +14,30 @@ func writePong(l *link, n int) error { return l.pingPong(verbs.OpRDMAWrite, n, f
 func sendPing(l *link, n int) error  { return l.pingPong(verbs.OpSend, n, true) }
 func sendPong(l *link, n int) error  { return l.pingPong(verbs.OpSend, n, false) }
 
+const lostAfter = 5 * time.Second
+
+var errLost = fmt.Errorf("no answer came in %v, so the network has lost a packet, which only RC sends again; use --type rc, or a smaller --size", lostAfter)
+
+// watchForLoss makes a ping-pong fail, where it would wait for ever.
+func (l *link) watchForLoss() {
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	l.ctx, l.watchdog = ctx, time.AfterFunc(lostAfter, func() { cancel(errLost) })
+	l.watchdog.Stop()
+}
+
 // pingPong answers each message only once it has seen that message's data.
 func (l *link) pingPong(opcode verbs.Opcode, n int, first bool) error {
 	wr, await := l.carrying(opcode), l.awaitWrite
 	if opcode == verbs.OpSend {
 		await = l.awaitSend
 	}
+	if l.watchdog != nil {
+		defer l.watchdog.Stop()
+	}
 	for i, end := l.done, l.done+uint64(n); i < end; i++ {
+		if l.watchdog != nil {
+			l.watchdog.Reset(lostAfter)
+		}
 		if !first {
 			if err := await(i); err != nil {
 				return err

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/netip"
+	"time"
 
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
@@ -24,6 +26,10 @@ type link struct {
 	test *test
 	side side
 	peer line
+
+	port     int
+	remote   netip.Addr  // of the other machine, if there is one
+	watchdog *time.Timer // nil unless a message can be lost for good
 
 	qp             *verbs.QP
 	sendCQ, recvCQ *verbs.CQ
@@ -125,6 +131,9 @@ func (l *link) repost(first uint64, n int) (err error) {
 func (l *link) stall(pace *spin.Waiter) error {
 	if pace.Again() {
 		return nil
+	}
+	if l.watchdog != nil && l.ctx.Err() != nil {
+		return l.ctx.Err()
 	}
 	sys.Yield()
 	n, err := l.sendCQ.Poll(l.wcs[:1])

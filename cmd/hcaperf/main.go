@@ -2,33 +2,17 @@
 package main
 
 import (
-	"slices"
+	"context"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/internal/cli"
-	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/internal/rules"
-	"github.com/softhca/softhca/verbs"
 )
-
-const (
-	latencySize   = 8
-	bandwidthSize = 1 << 20
-	largestOfAll  = 64 << 20
-	maxWindow     = 4096
-)
-
-type options struct {
-	size                             cli.Size
-	iters, window, postList, idleQPs int
-	allSizes, json, srq, events      bool
-	path, memory, transport          string
-	duration                         time.Duration
-	link                             linkOptions
-}
 
 func main() {
 	var o options
@@ -42,27 +26,26 @@ Tests: ` + strings.Join(testNames(), " ") + `
 
 Latency is one way, as half of a ping-pong, for writes and sends, and a round
 trip for reads and atomics. hcaperf uses the daemon at $HCAD_SOCKET if that is
-set, and otherwise starts a private one.`,
-		Example:   "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap",
+set, and otherwise starts a private one.
+
+Between two machines, run "hcaperf --serve ADDR" on one and "hcaperf --connect
+ADDR" on the other. Only UDP port 4791 need be open. ADDR is HOST or HOST:PORT,
+where PORT is one of rdma_cm, ` + defaultPort + ` by default. For --serve, HOST can also be
+an interface or a subnet. The server takes one client after another, from
+anywhere, until it is interrupted.`,
+		Example:   "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap\n  hcaperf --serve eth0\n  hcaperf --connect 10.0.0.1 write_bw",
 		Args:      cobra.ArbitraryArgs,
 		ValidArgs: testNames(),
-		RunE: func(cmd *cobra.Command, names []string) error {
-			if o.allSizes && !cmd.Flags().Changed("duration") {
-				o.duration /= 5
-			}
-			jobs, err := o.jobs(names, cmd.Flags().Changed("size"))
-			if err != nil {
-				return err
-			}
-			return coordinate(cmd.Context(), &o, jobs, newPrinter(&o, cmd.OutOrStdout(), cmd.ErrOrStderr()))
-		},
+		RunE:      o.run,
 	}
 	flags := root.Flags()
 	flags.Var(&o.size, "size", "message size, such as 4096 or 64KiB (default 8 for latency, 1MiB for bandwidth)")
 	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB")
 	flags.StringVar(&o.path, "path", "direct", "how requests travel: direct (the poster executes them), daemon, or udp (two private daemons on loopback)")
-	flags.IntVar(&o.link.MTU, "mtu", 0, "the path MTU in `bytes` of --path udp (default 4096)")
-	flags.Float64Var(&o.link.Loss, "loss", 0, "the `percent` of packets that --path udp loses")
+	flags.IntVar(&o.link.MTU, "mtu", 0, "the path MTU in `bytes` of private daemons on UDP (default: the most that the link carries)")
+	flags.Float64Var(&o.link.Loss, "loss", 0, "the `percent` of arriving packets that private daemons on UDP lose")
+	flags.StringVar(&o.serve, "serve", "", "wait at this `address` for hcaperf --connect on other machines")
+	flags.StringVar(&o.connect, "connect", "", "run the tests against hcaperf --serve at this `address`")
 	flags.StringVar(&o.memory, "memory", "alloc", "the kind of region: alloc (AllocMR) or heap (RegMR)")
 	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test; a fifth of it with --all-sizes")
 	flags.IntVar(&o.iters, "iters", 0, "run exactly this many iterations, in place of --duration")
@@ -84,92 +67,51 @@ set, and otherwise starts a private one.`,
 	cli.Main(root)
 }
 
-// job is one test at one size.
-type job struct {
-	Test                    string
-	Size                    int
-	Iters, Window, PostList int
-	Duration                time.Duration
-	Type                    verbs.QPType
-	IdleQPs                 int
-	Heap, SRQ, Events       bool
-	Crowded                 bool // the daemon executes requests, and needs one of the cores
+func (o *options) run(cmd *cobra.Command, names []string) error {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	defer stop()
+	given := cmd.Flags().Changed
+	if err := o.checkRole(cmd, names); err != nil {
+		return err
+	}
+	if o.allSizes && !given("duration") {
+		o.duration /= 5
+	}
+	jobs, err := o.jobs(names, given("size"))
+	switch out := newPrinter(o, cmd.OutOrStdout(), cmd.ErrOrStderr()); {
+	case err != nil:
+		return err
+	case o.serve != "":
+		return serve(ctx, o, cmd.OutOrStdout())
+	case o.connect != "":
+		err = visit(ctx, o, jobs, out)
+	default:
+		err = coordinate(ctx, o, jobs, out)
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
-var transports = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC, "ud": verbs.UD}
-
-func (o *options) check(sized bool) error {
-	o.path, o.memory, o.transport = strings.ToLower(o.path), strings.ToLower(o.memory), strings.ToLower(o.transport)
+// checkRole refuses the flags that --serve and --connect would ignore.
+func (o *options) checkRole(cmd *cobra.Command, names []string) error {
+	given, others := cmd.Flags().Changed, cmd.Flags().NFlag()+len(names)
+	for _, name := range []string{"serve", "mtu", "loss"} {
+		if given(name) {
+			others--
+		}
+	}
+	o.serve, o.connect = strings.TrimSpace(o.serve), strings.TrimSpace(o.connect)
 	switch {
-	case o.path != "direct" && o.path != "daemon" && o.path != "udp":
-		return cli.Usage("--path is %q; it must be direct, daemon or udp", o.path)
-	case o.path != "udp" && o.link != linkOptions{}:
-		return cli.Usage("--mtu and --loss need --path udp")
-	case !(o.link.Loss >= 0 && o.link.Loss < 100):
-		return cli.Usage("--loss is %v; it must be at least 0, and below 100", o.link.Loss)
-	case o.memory != "alloc" && o.memory != "heap":
-		return cli.Usage("--memory is %q; it must be alloc or heap", o.memory)
-	case transports[o.transport] == 0:
-		return cli.Usage("--type is %q; it must be rc, uc or ud", o.transport)
-	case o.idleQPs < 0 || o.idleQPs >= ring.MaxQPs:
-		return cli.Usage("--idle-qps is %d; it must be 0 to %d", o.idleQPs, ring.MaxQPs-1)
-	case sized && o.allSizes:
-		return cli.Usage("give either --size or --all-sizes")
-	case o.size > rules.MaxMessage:
-		return cli.Usage("--size is %d; it must be 1 to %d", o.size, rules.MaxMessage)
-	case o.window < 1 || o.window > maxWindow:
-		return cli.Usage("--window is %d; it must be 1 to %d", o.window, maxWindow)
-	case o.iters < 0 || o.duration <= 0 || o.postList < 1:
-		return cli.Usage("--iters, --duration and --post-list must be positive")
+	case given("serve") && o.serve == "" || given("connect") && o.connect == "":
+		return cli.Usage("the address is empty; give HOST or HOST:PORT")
+	case o.serve != "" && others > 0:
+		return cli.Usage("--serve takes only --mtu and --loss; give the tests and their flags to --connect, on the other machine")
+	case o.connect != "" && given("path") && !strings.EqualFold(o.path, "udp"):
+		return cli.Usage("--connect takes the path to the other machine; leave --path out")
+	case o.serve != "" || o.connect != "":
+		o.path = "udp"
 	}
 	return nil
-}
-
-func (o *options) jobs(names []string, sized bool) ([]job, error) {
-	if err := o.check(sized); err != nil {
-		return nil, err
-	}
-	kind := transports[o.transport]
-	if len(names) == 0 {
-		names = slices.DeleteFunc(testNames(), func(name string) bool { return kind > findTest(name).weakest })
-	}
-	var jobs []job
-	for _, name := range names {
-		t := findTest(name)
-		if t == nil {
-			return nil, cli.Usage("there is no test %q; the tests are %s", name, strings.Join(testNames(), " "))
-		}
-		if kind > t.weakest {
-			return nil, cli.Usage("%s cannot run on %v queue pairs", name, kind)
-		}
-		for _, size := range o.sizes(t, sized) {
-			jobs = append(jobs, job{
-				Test: name, Size: size, Iters: o.iters, Window: o.window, PostList: o.postList,
-				Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
-				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path != "direct" || kind == verbs.UD,
-			})
-		}
-	}
-	return jobs, nil
-}
-
-func (o *options) sizes(t *test, sized bool) (sizes []int) {
-	switch {
-	case t.atomic:
-		return []int{rules.AtomicSize}
-	case sized:
-		return []int{int(o.size)}
-	case o.allSizes:
-		largest := largestOfAll
-		if transports[o.transport] == verbs.UD {
-			largest = verbs.MTU4096.Bytes()
-		}
-		for size := 1; size <= largest; size *= 2 {
-			sizes = append(sizes, size)
-		}
-		return sizes
-	case t.figure == bandwidth:
-		return []int{bandwidthSize}
-	}
-	return []int{latencySize}
 }

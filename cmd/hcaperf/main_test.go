@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -23,7 +24,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asProgram) != "" {
 		main()
 	}
-	os.Exit(m.Run())
+	rig.Main(m)
 }
 
 func hcaperf(t *testing.T, env []string, args string) (stdout, stderr string, status int) {
@@ -46,7 +47,7 @@ func hcaperf(t *testing.T, env []string, args string) (stdout, stderr string, st
 }
 
 func TestTableHasEveryTestOnItsLane(t *testing.T) {
-	for _, path := range []string{"direct", "daemon"} {
+	for _, path := range []string{"direct", "daemon", "udp"} {
 		out, complaints, status := hcaperf(t, nil, "--iters 20 --path "+path)
 		rows := strings.Split(strings.TrimSpace(out), "\n")[1:]
 		if status != 0 || complaints != "" || len(rows) != len(tests) {
@@ -64,6 +65,7 @@ func TestJSONHasTheFiguresThatApply(t *testing.T) {
 	for args, lines := range map[string]int{
 		"--size 1": 7, "--size 8 --window 10 --post-list 3": 7, "--size 4099 --memory heap": 7, "--size 100 --path daemon --memory heap": 7,
 		"--size 8 --type uc --srq": 4, "--size 8 --events --idle-qps 3 --window 1": 7, "--all-sizes --type ud": 13,
+		"--size 5000 --path udp --mtu 1024 --loss 0.5": 7, "--path udp --type uc": 2,
 	} {
 		out, complaints, status := hcaperf(t, nil, "--json --iters 300 "+args)
 		if status != 0 || strings.Count(out, "\n") != lines {
@@ -97,9 +99,13 @@ func TestItUsesTheDaemonItIsGiven(t *testing.T) {
 
 func TestRefusalsNameTheCause(t *testing.T) {
 	for args, words := range map[string]string{
-		"writ_lat": "the tests are write_lat", "--path udp": "direct or daemon", "--memory stack": "alloc or heap",
+		"writ_lat": "the tests are write_lat", "--path tcp": "direct, daemon or udp", "--memory stack": "alloc or heap",
 		"--size 3GiB": "1 to 2147483648", "--size 8 --all-sizes": "either", "read_bw --type uc": "cannot run on UC",
-		"--type ud --size 5000": "over the port's MTU",
+		"--type ud --size 5000": "over the port's MTU", "--mtu 1024": "need --path udp", "--path udp --mtu 100": "the MTU is 100",
+		"--path udp --loss 100": "below 100", "--path udp --type uc write_bw": "use --type rc",
+		"--path udp --mtu 1024 --type ud --size 1025": "MTU of 1024", "--serve lo write_bw": "takes only", "--serve lo --connect 127.0.0.1": "takes only",
+		"--connect=": "is empty", "--connect 127.0.0.1:x": "0 to 65535", "--connect 127.0.0.1 --path direct": "leave --path out",
+		"--connect 127.0.0.1 --size 1GiB": "1 to 268435456", "--serve :1234": "a port has one address", "--connect ::1": "127.0.0.1",
 	} {
 		if _, complaints, status := hcaperf(t, nil, args); status == 0 || !strings.Contains(complaints, words) {
 			t.Errorf("%s: status %d, with %q; want %q", args, status, complaints, words)
@@ -108,6 +114,16 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	_, complaints, status := hcaperf(t, append(os.Environ(), "HCAD_SOCKET="+t.TempDir()+"/none"), "")
 	if status != 1 || !strings.Contains(complaints, "no daemon listens") {
 		t.Errorf("with no daemon: status %d, with %q", status, complaints)
+	}
+}
+
+func TestALostDatagramEndsTheTest(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for an answer that never comes")
+	}
+	t.Parallel()
+	if _, complaints, status := hcaperf(t, nil, "--path udp --type ud --loss 50 --iters 1000"); status != 1 || !strings.Contains(complaints, "lost a packet") {
+		t.Errorf("status %d, with %q", status, complaints)
 	}
 }
 

@@ -43,6 +43,8 @@ func newPrinter(o *options, out, notes io.Writer) *printer {
 func (p *printer) print(j job, o outcome) error {
 	r, lane := newResult(j, o), "direct"
 	switch {
+	case o.UDP:
+		lane = "udp"
 	case o.Direct == 0:
 		lane = "daemon"
 	case o.Daemon > o.Direct/100:

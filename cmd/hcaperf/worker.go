@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -25,6 +28,8 @@ const (
 type order struct {
 	Job  job
 	Side side
+	// Between two machines, these are the addresses of the control stream, and so of the test.
+	Local, Remote netip.Addr
 }
 
 // outcome is a worker's answer to an order. Only the initiator's has figures.
@@ -32,6 +37,7 @@ type outcome struct {
 	Iters          int
 	Elapsed        time.Duration
 	Direct, Daemon uint64 // requests, by the lane that ran them
+	UDP            bool   // they went to another daemon
 	Failure        string
 	Socket         string // of a daemon
 }
@@ -71,12 +77,16 @@ func work(ctx context.Context) error {
 }
 
 func carryOut(ctx context.Context, o order, peer line) (outcome, error) {
-	device, err := verbs.Open(ctx, "", nil)
+	name, port, err := findPort(ctx, o.Local)
+	if err != nil {
+		return outcome{}, err
+	}
+	device, err := verbs.Open(ctx, name, nil)
 	if err != nil {
 		return outcome{}, err
 	}
 	defer device.Close()
-	l, err := connect(ctx, device, o, peer)
+	l, err := connect(ctx, device, port, o, peer)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -96,7 +106,26 @@ func carryOut(ctx context.Context, o order, peer line) (outcome, error) {
 			result.Direct, result.Daemon = q.Direct, q.Daemon
 		}
 	}
+	theirs := l.theirs.Endpoint
+	result.UDP = theirs.LID == 0 && !slices.ContainsFunc(report.Ports, func(p ctl.PortReport) bool { return p.Address == addressOf(theirs).String() })
 	return result, nil
+}
+
+// findPort returns the port that has an address, or else the first.
+func findPort(ctx context.Context, address netip.Addr) (device string, port int, err error) {
+	if !address.IsValid() {
+		return "", 1, nil
+	}
+	report, err := ctl.Inspect(ctx, "")
+	if err != nil {
+		return "", 0, err
+	}
+	for _, p := range report.Ports {
+		if p.Address == address.String() {
+			return p.Device, p.Port, nil
+		}
+	}
+	return "", 1, nil
 }
 
 // lead warms up, with rounds that grow until they show the rate, and then times one round.
@@ -123,7 +152,7 @@ func lead(l *link, j job) (o outcome, err error) {
 func follow(l *link) error {
 	for {
 		n, err := swap(l.peer, 0)
-		if err != nil || n == 0 {
+		if err != nil || n <= 0 {
 			return err
 		}
 		if _, err := l.run(l.test.target, n); err != nil {
@@ -148,7 +177,7 @@ func (l *link) run(iterate role, n int) (elapsed time.Duration, err error) {
 	start := time.Now()
 	if iterate != nil {
 		if err := iterate(l, n); err != nil {
-			return 0, err
+			return 0, cmp.Or(context.Cause(l.ctx), err)
 		}
 	}
 	elapsed = time.Since(start)
