@@ -58,8 +58,10 @@ func (a *adapter) arrive(p *port, packets []udp.Packet) int {
 	case first.Destination.IsMulticast():
 		a.arriveAtGroup(p, first)
 	case first.Opcode >= wire.OpcodeWhyDropped:
+		a.capture(nil, packets[:1])
 		a.hearDaemon(p, first)
 	case first.Opcode == wire.OpcodeCongestion:
+		a.capture(nil, packets[:1])
 		p.counts.drops[udp.Congestion]++
 	case first.DestQPN == wire.ManagementQPN:
 		a.arriveAtManager(p, first)
@@ -153,16 +155,13 @@ func (a *adapter) arriveAtGroup(p *port, packet *udp.Packet) {
 		p.counts.drops[udp.UnknownQP]++
 		return
 	}
-	one := []udp.Packet{*packet}
-	var seen *user
-	for _, q := range a.groups[ctl.Group{GID: packet.Destination.As16()}] {
+	one, members := []udp.Packet{*packet}, a.groups[ctl.Group{GID: packet.Destination.As16()}]
+	a.captureAtGroup(p, members, packet)
+	for _, q := range members {
 		if q.port != p {
 			continue
 		}
-		if a.join(q, one); q.client.user != seen {
-			seen = q.client.user
-			a.capture(seen, one)
-		}
+		a.join(q, one)
 		a.execute(p, q, packet)
 	}
 }

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -17,11 +18,19 @@ import (
 
 const (
 	maxUserCaptures = 4
-	// maxCaptured is how far a reader may fall behind before it misses packets.
-	maxCaptured = 64 << 20
-	// captureDrain is how long a reader has for the rest, once its capture has ended.
+	// A reader may fall 64 MiB behind before it misses packets. That is kept in
+	// chunks, because growing one buffer would have the loop copy all of it.
+	chunkSize = 256 << 10
+	maxChunks = 256
+	// recordRoom is more than a record adds to its packet.
+	recordRoom = 64
+	// captureDrain is how long a reader has for the rest, once its session has ended.
 	captureDrain = 2 * time.Second
 )
+
+type chunk = [chunkSize]byte
+
+var spareChunks = sync.Pool{New: func() any { return new(chunk) }}
 
 // capture sends packets to a reader, for whom the loop never waits.
 type capture struct {
@@ -30,7 +39,7 @@ type capture struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
-	records []byte
+	backlog [][]byte // chunks of records, oldest first
 	missed  uint64
 	ended   bool
 }
@@ -41,31 +50,53 @@ func (c *capture) sees(a, b *user) bool { return c.user == a || c.user == b || c
 func (c *capture) add(e *wire.Envelope, packet []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.records) > maxCaptured {
-		c.missed++
-		return
+	if n := len(c.backlog); n == 0 || len(c.backlog[n-1])+recordRoom+len(packet) > chunkSize {
+		if n == maxChunks || c.ended {
+			c.missed++
+			return
+		}
+		c.backlog = append(c.backlog, spareChunks.Get().(*chunk)[:0])
 	}
-	c.records = ctl.AppendRecord(c.records, time.Now(), e, packet)
+	last := &c.backlog[len(c.backlog)-1]
+	*last = ctl.AppendRecord(*last, time.Now(), e, packet)
 	c.changed.Signal()
+}
+
+// next waits for records. After the last, it returns nil and how many packets were missed.
+func (c *capture) next() (records []byte, missed uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.backlog) == 0 && !c.ended {
+		c.changed.Wait()
+	}
+	if len(c.backlog) > 0 {
+		records = c.backlog[0]
+		c.backlog = slices.Delete(c.backlog, 0, 1)
+	}
+	return records, c.missed
 }
 
 func (c *capture) write() {
 	defer c.pipe.Close()
-	var records []byte
-	for ended := false; !ended; {
-		c.mu.Lock()
-		for len(c.records) == 0 && !c.ended {
-			c.changed.Wait()
-		}
-		records, c.records, ended = c.records, records[:0], c.ended
-		if ended {
-			records = ctl.AppendLastRecord(records, c.missed)
-		}
-		c.mu.Unlock()
-		if _, err := c.pipe.Write(records); err != nil {
+	for {
+		records, missed := c.next()
+		if records == nil {
+			_, _ = c.pipe.Write(ctl.AppendLastRecord(nil, missed))
 			return
 		}
+		if _, err := c.pipe.Write(records); err != nil {
+			c.end() // nobody reads, so nothing more is kept
+			return
+		}
+		spareChunks.Put((*chunk)(records[:chunkSize]))
 	}
+}
+
+func (c *capture) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = true
+	c.changed.Signal()
 }
 
 // startCapture answers once the direct lanes, which make no packets, are closed.
@@ -87,6 +118,7 @@ func (s *session) startCapture(c *call, _ nothing) error {
 	a.releasing.Go(capture.write)
 	s.capture, a.captures = capture, append(a.captures, capture)
 	s.user.captures++
+	a.exposeUnknown()
 	var seen []*queuePair
 	for _, q := range a.qps {
 		if capture.sees(q.client.user, nil) {
@@ -113,10 +145,15 @@ func (s *session) endCapture(deadline time.Time) {
 	}
 	a.captures = slices.DeleteFunc(a.captures, func(other *capture) bool { return other == c })
 	_ = c.pipe.SetWriteDeadline(deadline) // it fails if all has been written
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ended = true
-	c.changed.Signal()
+	c.end()
+	a.exposeUnknown()
+}
+
+// exposeUnknown keeps the kernel from dropping packets for unknown queue pairs while a capture would show them.
+func (a *adapter) exposeUnknown() {
+	for _, p := range a.links {
+		p.link.PassUnknown(a.captured(nil, nil))
+	}
 }
 
 func (a *adapter) captured(sender, receiver *user) bool {
@@ -133,6 +170,25 @@ func (a *adapter) tap(sender, receiver *user) udp.Tap {
 			if c.sees(sender, receiver) {
 				c.add(e, packet)
 			}
+		}
+	}
+}
+
+// captureAtGroup records a datagram that came from the network for members, once in each capture.
+func (a *adapter) captureAtGroup(p *port, members []*queuePair, packet *udp.Packet) {
+	for _, c := range a.captures {
+		if c.sees(nil, nil) || slices.ContainsFunc(members, func(q *queuePair) bool { return q.client.user == c.user && q.port == p }) {
+			c.add(&packet.Envelope, packet.Bytes)
+		}
+	}
+}
+
+// captureForMembers records a datagram from this host to a group, in the captures that do not see its sender.
+func (a *adapter) captureForMembers(from *queuePair, group netip.Addr, members []*queuePair, p *qp.Packet) {
+	for _, c := range a.captures {
+		gets := func(q *queuePair) bool { return q.client.user == c.user && barred(from, q) == nil }
+		if !c.sees(from.client.user, nil) && slices.ContainsFunc(members, gets) {
+			a.captureLocal(c.add, wire.Envelope{Source: from.port.address, Destination: group}, from.run(p))
 		}
 	}
 }
@@ -164,7 +220,7 @@ func (a *adapter) captureLocal(tap udp.Tap, e wire.Envelope, r *udp.Run) {
 		return
 	}
 	if e.SourcePort, e.TTL = udp.FirstSourcePort, udp.Hops; e.Source.Is4() != e.Destination.Is4() {
-		e.Source = e.Destination // no header can hold both kinds
+		e.Source = netip.AddrFrom16(e.Source.As16()) // only an IPv6 header holds both kinds
 	}
 	var packets [][]byte
 	a.cut, packets, _ = a.cutter.Cut(a.cut[:0], r) // its receiver finds out if the payload cannot be read

@@ -115,6 +115,7 @@ func (a *adapter) carryToGroup(from *queuePair, p *qp.Packet) (copies int) {
 	default:
 		from.lost(udp.Unreachable, p, fmt.Errorf("no queue pair is attached to GID %v with LID %#x", av.GRH.DGID, av.DLID))
 	}
+	a.captureForMembers(from, address, members, p)
 	for _, to := range members {
 		if a.deliver(from, to, p) == qp.Unreadable {
 			break

@@ -36,16 +36,22 @@ type Drops [causes]uint64
 // Counts returns what the link and its steering have dropped. The second result is nil without steering.
 func (l *Link) Counts() (drops Drops, kernel *SteeringCounts) {
 	// The kernel counts what steering drops among the overflows. Reading those first never overstates them.
-	var overflows uint64
+	overflows := l.departed
+	for _, g := range l.groups {
+		overflows += uint32(g.socket.Overflows())
+	}
 	for _, fd := range l.sockets {
-		overflows += fd.Overflows()
+		overflows += uint32(fd.Overflows())
 	}
 	if l.steering != nil {
 		counts := l.steering.Counts()
 		kernel, drops[Runt], drops[UnknownQP], drops[NotAllowed] = &counts, counts.Runts, counts.UnknownQPs, counts.NotAllowed
-		overflows -= min(overflows, counts.Runts+counts.UnknownQPs+counts.NotAllowed)
+		overflows -= uint32(counts.Discards)
 	}
-	l.drops[Overflow].Store(max(overflows, l.drops[Overflow].Load()))
+	// A socket's count wraps at 32 bits.
+	if more := int32(overflows - uint32(l.drops[Overflow].Load())); more > 0 {
+		l.drops[Overflow].Add(uint64(more))
+	}
 	for cause := range drops {
 		drops[cause] += l.drops[cause].Load()
 	}

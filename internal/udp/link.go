@@ -54,6 +54,7 @@ type Link struct {
 	groups   map[netip.Addr]*group
 	steering Steering // nil without
 	drops    [causes]atomic.Uint64
+	departed uint32 // overflows of the sockets of groups that it has left
 
 	own      *batch
 	full     chan *batch // from the workers
@@ -166,6 +167,7 @@ func (l *Link) Join(address netip.Addr) error {
 func (l *Link) Leave(address netip.Addr) {
 	g := l.groups[address]
 	if g.members--; g.members == 0 {
+		l.departed += uint32(g.socket.Overflows())
 		l.release(g.socket)
 		delete(l.groups, address)
 	}

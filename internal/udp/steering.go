@@ -11,7 +11,9 @@ import (
 // Steering is a program in the kernel that picks each packet's worker, and drops
 // what the link would drop anyway.
 type Steering interface {
+	// SetKnown is called once when a queue pair comes, and once when it goes.
 	SetKnown(num ib.QPN, known bool)
+	PassUnknown(pass bool)
 	Counts() SteeringCounts
 	Close()
 }
@@ -20,6 +22,8 @@ type Steering interface {
 type SteeringCounts struct {
 	Runts, UnknownQPs, NotAllowed uint64   // dropped
 	Steered                       []uint64 // by worker
+	// Discards counts the drops as a socket does, to which a batch is one.
+	Discards uint64
 }
 
 // Steer, if a program sets it, attaches steering to each link's sockets, which are in the
@@ -40,4 +44,11 @@ func (l *Link) steer() {
 		return
 	}
 	l.steering = steering
+}
+
+// PassUnknown says whether the owner wants to see packets for unknown queue pairs.
+func (l *Link) PassUnknown(pass bool) {
+	if l.steering != nil {
+		l.steering.PassUnknown(pass)
+	}
 }
