@@ -6,41 +6,65 @@ import (
 	"errors"
 	"log/slog"
 	"syscall"
+	"time"
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/metrics"
 	"github.com/softhca/softhca/internal/pcap"
 )
+
+// pipePatience is how long a stopping daemon waits for the reader of a capture that goes to a named pipe.
+const pipePatience = 2 * time.Second
 
 // daemon is a host, and what runs beside it.
 type daemon struct {
 	*hca.Host
-	log *slog.Logger
-	// finishers are called once the host has stopped.
-	finishers []func() error
+	log        *slog.Logger
+	metrics    *metrics.Server // nil without
+	endCapture func() error    // nil without
 }
 
 // start starts the daemon, and blames the command line for a value that it refuses.
 func (o *options) start(socket string, log *slog.Logger) (*daemon, error) {
-	host, err := hca.Start(&hca.Config{
-		Socket: socket, Logger: log, NoDirect: !o.direct, System: o.system,
+	d := &daemon{log: log}
+	err := d.start(o, socket)
+	if err == nil {
+		return d, nil
+	}
+	if errors.Is(err, syscall.EINVAL) {
+		err = cli.Usage("%w", err)
+	}
+	return nil, errors.Join(err, d.Close())
+}
+
+func (d *daemon) start(o *options, socket string) (err error) {
+	if o.capture == "-" {
+		return cli.Usage(`--capture needs a file; for a pipe, use "hcactl capture -w -"`)
+	}
+	if o.metrics != "" {
+		if d.metrics, err = metrics.Listen(o.metrics); err != nil {
+			return err
+		}
+	}
+	d.Host, err = hca.Start(&hca.Config{
+		Socket: socket, Logger: d.log, NoDirect: !o.direct, System: o.system,
 		Listen: o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
 		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, MemlockLimit: uint64(o.memlock),
 	})
 	if errors.Is(err, syscall.EINVAL) {
-		return nil, cli.Usage("%w", cmp.Or(errors.Unwrap(err), err))
+		return cmp.Or(errors.Unwrap(err), err)
 	} else if err != nil {
-		return nil, err
+		return err
 	}
-	d := &daemon{Host: host, log: log}
+	if d.metrics != nil {
+		d.metrics.Serve(d.Socket(), d.log)
+	}
 	if o.capture != "" {
-		err = d.startCapture(o.capture)
+		return d.startCapture(o.capture)
 	}
-	if err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
-	return d, nil
+	return nil
 }
 
 func (d *daemon) startCapture(path string) error {
@@ -62,15 +86,23 @@ func (d *daemon) startCapture(path string) error {
 		}
 		done <- file.Close()
 	}()
-	d.finishers = append(d.finishers, func() error { return <-done })
+	d.endCapture = func() error {
+		_ = file.SetWriteDeadline(time.Now().Add(pipePatience)) // a plain file has none, and needs none
+		return <-done
+	}
 	return nil
 }
 
-// Close stops the host, and then the rest.
-func (d *daemon) Close() error {
-	err := d.Host.Close()
-	for _, finish := range d.finishers {
-		err = errors.Join(err, finish())
+// Close stops whatever has been started.
+func (d *daemon) Close() (err error) {
+	if d.metrics != nil {
+		d.metrics.Close()
+	}
+	if d.Host != nil {
+		err = d.Host.Close()
+	}
+	if d.endCapture != nil {
+		err = errors.Join(err, d.endCapture())
 	}
 	return err
 }

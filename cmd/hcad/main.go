@@ -18,12 +18,15 @@ import (
 
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/steer"
+	"github.com/softhca/softhca/internal/udp"
 )
 
 func main() {
 	// A log that nobody reads any more must not take the adapter from its clients.
 	// Unlike signal.Ignore, this is not inherited by the command of "hcad exec".
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	udp.Steer = steer.Attach
 
 	opts := options{level: logLevel{slog.LevelInfo}}
 	root := &cobra.Command{

@@ -26,6 +26,7 @@ type options struct {
 	workers   positive
 	cmTimeout time.Duration
 	capture   string
+	metrics   string
 }
 
 // define adds the flags to cmd. The commands differ in their default for the
@@ -45,6 +46,7 @@ func (o *options) define(cmd *cobra.Command, socketUsage string) {
 	flags.Var(&o.workers, "workers", "how many sockets receive for each RoCE port: 1, 2, 4 or 8 (default 1)")
 	flags.DurationVar(&o.cmTimeout, "cm-timeout", 30*time.Second, "how long rdma_cm repeats a message that gets no answer")
 	flags.StringVar(&o.capture, "capture", "", "write all packets to this pcap `file`")
+	flags.StringVar(&o.metrics, "metrics", "", "serve /metrics for Prometheus, and /healthz, at this `address`, such as 127.0.0.1:9791")
 }
 
 // publicSocket returns where a daemon listens that clients must find by themselves.
