@@ -9,7 +9,7 @@
 // daemons in two network namespaces, where packets are lost.
 //
 // Cases share a fabric and its devices, unless their setup has a host. With -short,
-// they run only where both ends have the same kind of memory.
+// they run only where both ends have the same kind of memory, and over UDP only on the heap.
 //
 // To add a case, add a row to the table in the file of its topic. To add a lane or
 // a kind of memory, add a row in suite_test.go.

@@ -33,6 +33,8 @@ func (l lane) memories() []memory {
 	switch {
 	case l.lossy:
 		return memories[:1]
+	case l.roce && testing.Short():
+		return memories[1:2]
 	case l.roce || testing.Short():
 		return memories[:2]
 	}
