@@ -168,3 +168,57 @@ func TestProcessByFileRefusesOtherDescriptors(t *testing.T) {
 		}
 	}
 }
+
+// pieces cuts b as packets would: each lies apart from the last.
+func pieces(b []byte, size int) (spans []memreg.Span, joined func() []byte) {
+	var parts [][]byte
+	for part := range slices.Chunk(b, size) {
+		parts = append(parts, slices.Clone(part))
+		spans = append(spans, memreg.Bytes(parts[len(parts)-1]))
+	}
+	return spans, func() []byte { return slices.Concat(parts...) }
+}
+
+// Many pieces go to or from another process through a buffer, if they fit it.
+func TestCopyOfManyPieces(t *testing.T) {
+	const room = 257 << 10
+	data := make([]byte, room)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for kind, newRegion := range kinds {
+		t.Run(kind, func(t *testing.T) {
+			o, r := newRegion(t, room)
+			for _, c := range []struct{ n, piece int }{
+				{2, 1}, {9, 8}, {4097, 4096}, {60 << 10, 1024}, {16 << 10, 8 << 10}, {40 << 10, 20 << 10}, {256 << 10, 4096}, {256<<10 + 1, 4096},
+			} {
+				clear(r.bytes)
+				from, _ := pieces(data[:c.n], c.piece)
+				must(t, memreg.Copy(o.spans(r, 8, c.n), from))
+				if !bytes.Equal(r.bytes, slices.Concat(make([]byte, 8), data[:c.n], make([]byte, room-8-c.n))) {
+					t.Errorf("%d B from pieces of %d went astray", c.n, c.piece)
+				}
+				to, joined := pieces(make([]byte, c.n), c.piece)
+				must(t, memreg.Copy(to, o.spans(r, 8, c.n)))
+				if !bytes.Equal(joined(), data[:c.n]) {
+					t.Errorf("%d B to pieces of %d went astray", c.n, c.piece)
+				}
+			}
+		})
+	}
+}
+
+func TestCopyOfManyPiecesBlamesTheRightSide(t *testing.T) {
+	o := newOwner(t, byFile(t))
+	_, rkey, err := o.Register(memreg.Region{Length: 64, PD: pd}) // nothing is mapped at 0
+	must(t, err)
+	lost, err := o.Space().Domain(pd).Remote(nil, ib.RemoteAddr{RKey: rkey}, 64, 0, 64, 0)
+	must(t, err)
+	spans, joined := pieces(make([]byte, 64), 16)
+	write := memreg.Copy(lost, slices.Repeat([]memreg.Span{memreg.Bytes([]byte("left in a buffer"))}, 4))
+	read := memreg.Copy(spans, lost)
+	if !errors.Is(read, memreg.ErrSource) || write == nil || errors.Is(write, memreg.ErrSource) {
+		t.Errorf("reading gives %v, and writing %v", read, write)
+	}
+	if !bytes.Equal(joined(), make([]byte, 64)) {
+		t.Errorf("a read that failed gave %q", joined())
+	}
+}
