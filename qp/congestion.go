@@ -39,7 +39,9 @@ type congestion struct {
 	timedAt   time.Duration
 	roundTrip time.Duration // smoothed; 0 until measured
 	probeAt   time.Duration // 0 when not running
-	probes    int           // since the last progress
+	// probes counts those that may have been needless, and each doubles the wait. Progress does not clear
+	// it: a repeated packet is not timed, so only a longer wait can measure a path that has slowed.
+	probes int
 }
 
 // SetNetwork says whether packets cross a network, which can be congested. Call it when the
@@ -114,9 +116,8 @@ func (m *Machine) widen(now time.Duration, old, acked uint64) {
 		if c.timed = 0; c.roundTrip == 0 {
 			c.roundTrip = sample
 		}
-		c.roundTrip += (sample - c.roundTrip) / 8
+		c.roundTrip, c.probes = c.roundTrip+(sample-c.roundTrip)/8, 0
 	}
-	c.probes = 0
 	switch {
 	case m.req.high-old < c.window/2: // a window that is not used has not been proved
 	case c.window < c.threshold:
@@ -136,12 +137,25 @@ func (m *Machine) narrow(silent bool) {
 	}
 	if c.window, c.credit = c.threshold, 0; silent {
 		c.window = least
+	} else {
+		c.probes = 0
 	}
+}
+
+// stagger lengthens a time-out by less than an eighth, as the standard allows. Senders that
+// overflowed a queue together would otherwise retry together, until their retries ran out.
+func (m *Machine) stagger(timeout time.Duration) time.Duration {
+	if !m.req.congestion.on {
+		return timeout
+	}
+	const slots = 64
+	slot := (uint32(m.req.origin) + uint32(m.config.Num)) % slots
+	return timeout + timeout/8/slots*time.Duration(slot)
 }
 
 func (m *Machine) startProbeTimer(now time.Duration) {
 	r, c := &m.req, &m.req.congestion
-	if c.probeAt = now + max(4*c.roundTrip, soonestProbe)<<c.probes; c.roundTrip == 0 || c.probeAt >= r.ackDeadline {
+	if c.probeAt = now + max(4*c.roundTrip, soonestProbe)<<c.probes; !c.on || r.acked == 0 || c.probeAt >= r.ackDeadline {
 		c.probeAt = 0
 	}
 }

@@ -75,20 +75,39 @@ type end struct {
 	nextSend, nextRecv int
 	sent, received     []ring.Completion
 	events             []ib.EventType
+	changes            []ib.RemoteAddr // where each write or atomic has begun
+}
+
+// witness is memory that tells its end of remote changes.
+type witness struct {
+	qp.Memory
+	*end
+}
+
+func (w witness) Remote(spans []memreg.Span, addr ib.RemoteAddr, length, offset, n uint64, need ib.Access) ([]memreg.Span, error) {
+	if offset == 0 && need != ib.AccessRemoteRead {
+		w.changes = append(w.changes, addr)
+	}
+	return w.Memory.Remote(spans, addr, length, offset, n, need)
 }
 
 func newEnd(t testing.TB, num ib.QPN, o options) *end {
 	r, err := registry()
 	must(t, err)
-	e := &end{t: t, kind: cmp.Or(o.kind, ib.RC), registry: r, pd: uint32(num), guarded: make([]byte, guard+memSize+guard)}
-	e.mem = e.guarded[guard : guard+memSize]
-	for i := range e.mem {
-		e.mem[i] = byte(i%251) + byte(num)<<7 // a prime period shows a misplaced packet
+	size := cmp.Or(o.size, memSize)
+	e := &end{t: t, kind: cmp.Or(o.kind, ib.RC), registry: r, pd: uint32(num), guarded: make([]byte, guard+size+guard)}
+	e.mem = e.guarded[guard : guard+size]
+	const period = 251 // a prime shows a misplaced packet
+	for i := range period {
+		e.mem[i] = byte(i) + byte(num)<<7
+	}
+	for filled := period; filled < size; filled *= 2 {
+		copy(e.mem[filled:], e.mem[:filled])
 	}
 	e.before = slices.Clone(e.mem)
 	e.lkey, e.rkey = e.register(e.mem, allRights)
 	if o.memory == nil {
-		o.memory = r.Space().Domain(e.pd)
+		o.memory = witness{r.Space().Domain(e.pd), e}
 	}
 	e.Machine = qp.New(qp.Config{
 		Type: e.kind, Num: num, PortMTU: ib.MTU256, Cap: ib.QPCap{MaxSendWR: 32}, Queues: e, Adapter: e, Memory: o.memory, RecvMemory: o.memory, Burst: o.burst,
@@ -98,7 +117,7 @@ func newEnd(t testing.TB, num ib.QPN, o options) *end {
 
 // register gives keys to b. With nil they pass every check, and lead to no memory.
 func (e *end) register(b []byte, access ib.Access) (ib.LKey, ib.RKey) {
-	lkey, rkey, err := e.registry.Register(memreg.Region{Addr: base, Backing: base, Length: memSize, PD: e.pd, Access: access})
+	lkey, rkey, err := e.registry.Register(memreg.Region{Addr: base, Backing: base, Length: uint64(len(e.mem)), PD: e.pd, Access: access})
 	must(e.t, err)
 	e.registry.Space().Adopt(lkey, b)
 	e.t.Cleanup(func() {

@@ -3,6 +3,7 @@
 package qp_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,11 +23,16 @@ const (
 	timeout        = 4096 * time.Nanosecond << 14
 )
 
+var errSilence = errors.New("the network is silent")
+
 type options struct {
 	kind   ib.QPType // RC by default
 	burst  uint64
 	memory qp.Memory // in place of real memory; payloads then carry no bytes
 	attr   func(a, b *ib.QPAttr)
+	size   int // of each region; memSize by default
+	// network turns congestion control on, cuts runs into packets, and joins those as they arrive.
+	network bool
 }
 
 // frame is a packet on the link, with its own copy of the payload.
@@ -70,6 +76,7 @@ type pair struct {
 	now    time.Duration
 	flight []*frame
 	log    []*frame // all that was sent, lost or not
+	joined int      // frames that have arrived as part of another's run
 	// fault returns what arrives in place of a frame.
 	fault func(*frame) []*frame
 }
@@ -89,6 +96,8 @@ func newPair(t testing.TB, o options) *pair {
 	}
 	p.a.bringUp(a)
 	p.b.bringUp(b)
+	p.a.SetNetwork(o.network, errSilence)
+	p.b.SetNetwork(o.network, errSilence)
 	return p
 }
 
@@ -121,20 +130,35 @@ func (p *pair) lose(names ...string) {
 }
 
 func (p *pair) transmit(from *end, packet *qp.Packet) {
-	f := &frame{Packet: *packet, from: from, at: p.now}
-	if p.memory == nil {
-		payload := make([]byte, f.Length)
-		must(p.t, memreg.Copy([]memreg.Span{memreg.Bytes(payload)}[:min(f.Length, 1)], f.Payload))
-		if p.burst == 0 {
-			want(p.t, "packets in a run without bursts", f.Count, 1)
-			f.bytes = packet.Append(nil, payload)
-			var err error
-			payload, err = f.Parse(f.bytes)
-			must(p.t, err)
-			f.Length, f.Why = uint64(len(payload)), nil
-		}
-		f.Payload = []memreg.Span{memreg.Bytes(payload)}
+	if p.memory != nil {
+		p.launch(&frame{Packet: *packet, from: from, at: p.now})
+		return
 	}
+	payload := make([]byte, packet.Length)
+	must(p.t, memreg.Copy([]memreg.Span{memreg.Bytes(payload)}[:min(packet.Length, 1)], packet.Payload))
+	if p.burst == 0 {
+		want(p.t, "packets in a run without bursts", packet.Count, 1)
+	} else if !p.network {
+		f := &frame{Packet: *packet, from: from, at: p.now}
+		f.Payload = []memreg.Span{memreg.Bytes(payload)}
+		p.launch(f)
+		return
+	}
+	size := from.Attr().PathMTU.Bytes()
+	for i := range packet.Count {
+		f, part := &frame{Packet: *packet, from: from, at: p.now}, payload[:min(size, len(payload))]
+		packet.Cut(&f.Header, i, packet.Count)
+		f.bytes, payload = f.Append(make([]byte, 0, f.Opcode.Size(len(part))), part), payload[len(part):]
+		part, err := f.Parse(f.bytes)
+		if err != nil {
+			p.t.Fatal(err)
+		}
+		f.Count, f.Length, f.Payload, f.Why = 1, uint64(len(part)), []memreg.Span{memreg.Bytes(part)}, nil
+		p.launch(f)
+	}
+}
+
+func (p *pair) launch(f *frame) {
 	if p.log = append(p.log, f); len(p.log) > 1<<18 {
 		p.t.Fatalf("the machines never stop sending: %v", p.log[len(p.log)-20:])
 	}
@@ -160,11 +184,30 @@ func (p *pair) deliver(f *frame) qp.Verdict {
 	return p.peer(f.from).HandlePacket(p.now, &packet)
 }
 
+// deliverBatch delivers frames that arrive together. On a network it joins them as a daemon does.
+func (p *pair) deliverBatch(frames []*frame) {
+	for len(frames) > 0 {
+		to, run, size := p.peer(frames[0].from), frames[0].Packet, uint64(0)
+		if p.network {
+			size = uint64(to.JoinSize(&run.Header))
+		}
+		n := 1
+		for ; n < len(frames) && size > 0 && frames[n-1].Length == size; n++ {
+			next := frames[n]
+			if next.Length == 0 || next.Length > size || !run.Join(run.Count, &next.Header) {
+				break
+			}
+			run.Count, run.Length, run.Payload = run.Count+1, run.Length+next.Length, append(run.Payload, next.Payload...)
+			p.joined++
+		}
+		to.HandlePacket(p.now, &run)
+		frames = frames[n:]
+	}
+}
+
 // deliverAll empties the link before either machine may answer.
 func (p *pair) deliverAll() {
-	for _, f := range p.flight {
-		p.deliver(f)
-	}
+	p.deliverBatch(p.flight)
 	p.flight = nil
 }
 

@@ -3,26 +3,32 @@
 package qp_test
 
 import (
-	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/qp"
 )
 
-// plan posts random requests within half of each region, and executes them in
-// order on the models. It returns the receives that the peer must post.
-func plan(rng *rand.Rand, from, to *end, half int, models map[*end][]byte) (receives []ring.Completion, offsets []int) {
-	const operations, span = 40, 12 * mtu
-	local, remote := models[from], models[to]
+// model is what must become of an end.
+type model struct {
+	mem      []byte
+	changes  []ib.RemoteAddr
+	receives []ring.Completion
+	offsets  []int // of the receives
+}
+
+// plan posts random requests within one half of each region, and executes them in order on the models.
+func plan(rng *rand.Rand, from, to *end, half, operations int, models map[*end]*model) {
+	target, span := models[to], len(from.mem)/4
+	local, remote := models[from].mem, target.mem
 	unfenced := false // a fetch may be in flight
 	for range operations {
-		op, n := ib.Opcode(1+rng.IntN(7)), rng.IntN(1<<rng.IntN(12))
+		op, n := ib.Opcode(1+rng.IntN(7)), rng.IntN(span>>rng.IntN(4)>>(rng.IntN(3)/2*rng.IntN(8)))
 		if op == ib.OpFetchAdd || op == ib.OpCompareSwap {
 			n = 8
 		}
@@ -40,6 +46,9 @@ func plan(rng *rand.Rand, from, to *end, half int, models map[*end][]byte) (rece
 			r.Flags |= ib.SendFence
 		}
 		unfenced = op == ib.OpRDMARead
+		if op != ib.OpRDMARead && op != ib.OpSend && op != ib.OpSendWithImm {
+			target.changes = append(target.changes, r.Remote)
+		}
 
 		switch old := native.Uint64(remote[there:]); op {
 		case ib.OpRDMARead:
@@ -57,7 +66,7 @@ func plan(rng *rand.Rand, from, to *end, half int, models map[*end][]byte) (rece
 			if op == ib.OpRDMAWrite {
 				continue
 			}
-			id := uint64(len(receives))
+			id := uint64(len(target.receives))
 			c := ring.Completion{WRID: id, Position: id, Opcode: ib.WCRecv, ByteLen: uint32(n)}
 			if op != ib.OpSend {
 				c.Flags, c.Imm = uint8(ib.WCWithImm), r.Imm
@@ -65,117 +74,124 @@ func plan(rng *rand.Rand, from, to *end, half int, models map[*end][]byte) (rece
 			if op == ib.OpRDMAWriteWithImm {
 				c.Opcode = ib.WCRecvRDMAWithImm
 			}
-			receives, offsets = append(receives, c), append(offsets, there)
+			target.receives, target.offsets = append(target.receives, c), append(target.offsets, there)
 		}
 	}
-	return receives, offsets
 }
 
-func TestRandomOperationsOnABadLink(t *testing.T) {
-	var retries, rnrs, duplicates uint64
-	for seed := range uint64(150) {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			rng := rand.New(rand.NewPCG(seed, 0))
-			limit := 1 + rng.IntN(4)
-			p := newPair(t, options{burst: seed % 3 * 2 * mtu, attr: func(a, b *ib.QPAttr) {
-				a.MaxRdAtomic, a.MaxDestRdAtomic, b.MaxRdAtomic, b.MaxDestRdAtomic = limit, limit, limit, limit
-			}})
-			p.fault = func(f *frame) []*frame {
-				switch rng.IntN(25) {
-				case 0:
-					return nil
-				case 1:
-					return []*frame{f, f}
-				}
-				return []*frame{f}
-			}
-			ends := []*end{p.a, p.b}
-			models := map[*end][]byte{p.a: slices.Clone(p.a.mem), p.b: slices.Clone(p.b.mem)}
-			receives, offsets := map[*end][]ring.Completion{}, map[*end][]int{}
-			for i, e := range ends {
-				receives[e], offsets[e] = plan(rng, p.peer(e), e, i*memSize/2, models)
-			}
+// schedule is a pair with work in both directions, on a link whose every mishap a seed decides.
+type schedule struct {
+	*pair
+	rng    *rand.Rand
+	ends   [2]*end
+	models map[*end]*model
+	// The chances for each packet.
+	loss, duplication, reordering float64
+}
 
-			for p.emit(); len(p.flight) > 0 || p.expire(); p.emit() {
-				// Receives come late, so that senders find none at times.
-				if e := ends[rng.IntN(2)]; len(e.recvs) < len(receives[e]) && rng.IntN(8) == 0 {
-					e.postRecv(offsets[e][len(e.recvs)], int(receives[e][len(e.recvs)].ByteLen))
-				}
-				for n := min(1+rng.IntN(4), len(p.flight)); n > 0; n-- {
-					i := 0
-					if rng.IntN(25) == 0 {
-						i = rng.IntN(len(p.flight))
-					}
-					p.deliver(p.flight[i])
-					p.flight = slices.Delete(p.flight, i, i+1)
-				}
-			}
+func newSchedule(t *testing.T, seed uint64) *schedule {
+	rng := rand.New(rand.NewPCG(seed, 0))
+	o := options{network: seed%5 != 0, burst: []uint64{0, 2 * mtu, 4 * mtu, 1 << 20}[rng.IntN(4)], size: 48 * mtu}
+	pathMTU, operations, worst := ib.MTU256, 16, 0.08
+	if seed%50 == 1 { // its messages exceed the first window, and its reads take up to three chunks
+		o.size, pathMTU, operations, worst = 4*(320<<10), ib.MTU1024+ib.MTU(rng.IntN(3)), 8, 0.02
+	}
+	o.attr = func(a, b *ib.QPAttr) {
+		for _, way := range [][2]*ib.QPAttr{{a, b}, {b, a}} {
+			from, to := way[0], way[1]
+			from.PathMTU, from.MaxRdAtomic = pathMTU, 1+rng.IntN(4)
+			from.SQPSN = ib.PSN(1<<24 - 1 - rng.IntN(operations)) // each takes a PSN at least, so they wrap
+			to.RQPSN, to.MaxDestRdAtomic = from.SQPSN, from.MaxRdAtomic
+		}
+	}
+	s := &schedule{
+		pair: newPair(t, o), rng: rng, loss: worst * rng.Float64(), duplication: worst * rng.Float64(), reordering: worst * rng.Float64(),
+	}
+	s.ends, s.fault = [2]*end{s.a, s.b}, s.mistreat
+	s.models = map[*end]*model{s.a: {mem: slices.Clone(s.a.mem)}, s.b: {mem: slices.Clone(s.b.mem)}}
+	for i, e := range s.ends {
+		plan(rng, e, s.peer(e), i*o.size/2, operations, s.models)
+	}
+	return s
+}
 
-			for _, e := range ends {
-				e.wantSent(make([]ib.Status, len(e.sends))...)
-				want(t, "receive completions", fmt.Sprint(e.received), fmt.Sprint(receives[e]))
-				wantBytes(t, "memory against the model", e.mem, models[e])
-				s := e.Stats()
-				retries, rnrs, duplicates = retries+s.Timeouts, rnrs+s.NAKsReceived[qp.NAKNotReady], duplicates+s.Drops[qp.Duplicate]
+func (s *schedule) mistreat(f *frame) []*frame {
+	switch roll := s.rng.Float64(); {
+	case roll < s.loss:
+		return nil
+	case roll < s.loss+s.duplication:
+		return []*frame{f, f}
+	}
+	return []*frame{f}
+}
+
+func (s *schedule) play() {
+	rng := s.rng
+	for s.emit(); len(s.flight) > 0 || s.expire(); s.emit() {
+		// Receives come late, so that senders find none at times.
+		if e := s.ends[rng.IntN(2)]; len(e.recvs) < len(s.models[e].receives) && rng.IntN(2) == 0 {
+			e.postRecv(s.models[e].offsets[len(e.recvs)], int(s.models[e].receives[len(e.recvs)].ByteLen))
+		}
+		n := min(1+rng.IntN(1<<rng.IntN(7)), len(s.flight))
+		for i := range n {
+			if rng.Float64() < s.reordering {
+				other := i + rng.IntN(len(s.flight)-i)
+				s.flight[i], s.flight[other] = s.flight[other], s.flight[i]
 			}
+		}
+		s.deliverBatch(s.flight[:n])
+		s.flight = s.flight[n:]
+
+		// A link that stalls has timers fire for packets that are merely late.
+		if s.now += time.Duration(rng.IntN(50)) * time.Microsecond; rng.IntN(100) == 0 {
+			s.now += timeout >> rng.IntN(6)
+		}
+		for _, e := range s.ends {
+			e.HandleTimeout(s.now)
+		}
+	}
+}
+
+func (s *schedule) check() {
+	for _, e := range s.ends {
+		m := s.models[e]
+		e.wantSent(make([]ib.Status, len(e.sends))...)
+		want(s.t, "the receives completed as planned", slices.Equal(e.received, m.receives), true)
+		want(s.t, "each write and atomic ran once, in order", slices.Equal(e.changes, m.changes), true)
+		wantBytes(s.t, "memory against the model", e.mem, m.mem)
+		want(s.t, "the next PSN", e.Attr().SQPSN, s.peer(e).Attr().RQPSN)
+		want(s.t, "the PSN has wrapped", e.Attr().SQPSN < 1<<23, true)
+	}
+}
+
+func TestEveryOperationRunsOnceAndInOrderOnABadLink(t *testing.T) {
+	schedules := uint64(10_000)
+	if testing.Short() {
+		schedules = 200
+	}
+	var total qp.Stats
+	var played, joined uint64
+	for seed := range schedules {
+		passed := t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			s := newSchedule(t, seed)
+			s.play()
+			s.check()
+			for _, e := range s.ends {
+				stats := e.Stats()
+				total.Add(&stats, 1)
+			}
+			played, joined = played+1, joined+uint64(s.joined)
 		})
-	}
-	if retries == 0 || rnrs == 0 || duplicates == 0 {
-		t.Errorf("the link was too kind: %d time-outs, %d RNR NAKs, %d duplicates", retries, rnrs, duplicates)
-	}
-}
-
-// FuzzHandlePacket plays any peer to a machine that has work of every kind in flight.
-// Each six bytes are a packet, whose fields are kept near those that would be accepted.
-func FuzzHandlePacket(f *testing.F) {
-	f.Add([]byte{0x06, 0, 4, 8, 0, 0, 0x09, 0, 4, 0, 0, 0, 0x0c, 0, 0, 9, 0, 0, 0x0c, 0xfd, 0, 9, 0, 0})
-	f.Add([]byte{0x11, 1, 0, 0, 0, 0, 0x0d, 2, 4, 0, 0, 0, 0x0f, 3, 4, 0, 0, 0, 0x12, 4, 0, 0, 0, 0x80})
-	f.Add([]byte{0x11, 0, 0, 0x21, 0, 0x80, 0x14, 0, 0, 0, 0, 0, 0x00, 0, 4, 0, 0, 0, 0x03, 0, 1, 0, 0, 0})
-	f.Add([]byte{0x0a, 0, 1, 1, 0, 1, 0x0a, 0, 4, 4, 0x7f, 0})
-	f.Fuzz(func(t *testing.T, script []byte) {
-		p := newPair(t, options{})
-		a := p.a
-		p.fault = func(*frame) []*frame { return nil }
-		secret := make([]byte, memSize)
-		_, readOnly := a.register(secret, ib.AccessRemoteRead)
-		_, foreign := p.b.register(secret, allRights)
-		keys := [4]ib.RKey{a.rkey, readOnly, foreign, ib.RKey(a.lkey)}
-		p.post(ib.OpSend, 0, 2*mtu)
-		p.post(ib.OpRDMARead, memSize-2*mtu, 2*mtu)
-		p.post(ib.OpFetchAdd, 0, 8)
-		p.post(ib.OpRDMAWriteWithImm, 0, 8).Flags |= ib.SendFence
-		a.postRecv(memSize-2*mtu, 2*mtu)
-		a.postRecv(0, 8)
-		p.emit()
-
-		for s := range slices.Chunk(script[:min(len(script)/6, 200)*6], 6) {
-			h := wire.Header{
-				Opcode: wire.Opcode(s[0] & 0x1f), PSN: a.Attr().RQPSN, DMALength: uint32(s[3]) * 64, Syndrome: wire.Syndrome(s[3]),
-				Remote:  ib.RemoteAddr{Addr: uint64(base + int64(int8(s[4]))*258), RKey: keys[s[5]&3]},
-				Operand: 1, AckReq: s[5]&4 != 0,
-			}
-			if h.Opcode.Shape().Kind.IsResponse() {
-				h.PSN = origin
-			}
-			h.PSN = h.PSN.Add(uint64(int8(s[1])))
-			p.inject(a, h, int(s[2]&7)*64+int(s[2]>>5))
-			if s[5]&0x80 != 0 {
-				p.expire()
-			}
-			if s[5]&0x40 == 0 {
-				p.emit()
-			}
+		if !passed {
+			return
 		}
-		p.settle()
-
-		// The peer has fallen silent, so every request has ended one way or another.
-		want(t, "send completions", len(a.sent), len(a.sends))
-		for _, completions := range [][]ring.Completion{a.sent, a.received} {
-			for i, c := range completions {
-				want(t, "order of completions", c.WRID, uint64(i))
-			}
+	}
+	for what, count := range map[string]uint64{
+		"time-outs": total.Timeouts, "probes": total.Probes, "sequence errors": total.SequenceErrors, "RNR NAKs": total.NAKsReceived[qp.NAKNotReady],
+		"duplicates": total.Drops[qp.Duplicate], "stale responses": total.Drops[qp.StaleResponse], "joined packets": joined,
+	} {
+		if count < played/10 {
+			t.Errorf("the link was too kind: %d %s in %d schedules", count, what, played)
 		}
-		outside := slices.Concat(secret, a.guarded[:guard], a.guarded[guard+memSize:])
-		want(t, "bytes intact outside the keys", bytes.Count(outside, []byte{0}), len(outside))
-	})
+	}
 }

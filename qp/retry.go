@@ -31,7 +31,7 @@ func (m *Machine) HandleTimeout(now time.Duration) {
 
 func (m *Machine) startAckTimer(now time.Duration) {
 	if timeout := m.attr.Timeout.Duration(); timeout != 0 {
-		m.req.ackDeadline = now + timeout
+		m.req.ackDeadline = now + m.stagger(timeout)
 		m.startProbeTimer(now)
 	}
 }

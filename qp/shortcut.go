@@ -27,9 +27,9 @@ type Traffic struct {
 
 // Bypassed accounts for successful traffic between two machines that were InStep.
 func Bypassed(from, to *Machine, t Traffic) {
-	from.req.origin = from.req.origin.Add(t.Packets+t.FetchedPackets)
+	from.req.origin = from.req.origin.Add(t.Packets + t.FetchedPackets)
 	from.stats.Requests += t.Requests
-	to.resp.expected = to.resp.expected.Add(t.Packets+t.FetchedPackets)
+	to.resp.expected = to.resp.expected.Add(t.Packets + t.FetchedPackets)
 	to.resp.msn += uint32(t.Requests)
 
 	count := func(sender, receiver *Stats, packets, bytes uint64) {

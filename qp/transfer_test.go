@@ -228,6 +228,7 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 		allocations := testing.AllocsPerRun(1, func() { // the first call warms up
 			for range 20 {
 				a.nextSend, b.nextRecv, a.sent, b.received = 0, 0, a.sent[:0], b.received[:0]
+				b.changes = b.changes[:0]
 				for a.NextRequest(0, packet) {
 					b.HandlePacket(0, packet)
 				}
