@@ -47,7 +47,7 @@ func (a *adapter) hearDaemon(p *port, packet *udp.Packet) {
 	switch q := a.qps[packet.DestQPN]; {
 	case packet.Opcode == wire.OpcodeProbe, packet.Opcode == wire.OpcodeEcho, packet.Opcode == wire.OpcodeReturn:
 		a.hearPing(p, packet)
-	case packet.Opcode > wire.OpcodeWhyRefused || !notice.Parse(packet.Payload):
+	case packet.Opcode > wire.OpcodeWhyRefused || !udp.IsDaemon(packet.SourcePort) || !notice.Parse(packet.Payload):
 		p.counts.drops[udp.Malformed]++
 	case packet.Opcode == wire.OpcodeWhyRefused && packet.DestQPN == wire.ManagementQPN:
 		if q := p.talkers[farEnd{packet.Source, notice.DestQPN}]; q != nil && q.machine.Waiting() != "" && a.mayExplain() {

@@ -94,14 +94,20 @@ func (a *adapter) pingAnswered(key ib.PSN, from netip.Addr, peerMTU ib.MTU) bool
 func (a *adapter) hearPing(at *port, packet *udp.Packet) {
 	switch p := a.pings[packet.PSN]; {
 	case packet.Opcode == wire.OpcodeReturn:
-		if p != nil && p.peer == packet.Source {
+		if p != nil && p.peer == packet.Source { // or else its echo has come first
 			p.Outcome = ctl.PingOneWay
 		}
 	case len(packet.Payload) == 0:
 		at.counts.drops[udp.Malformed]++
 	case packet.Opcode == wire.OpcodeEcho:
-		a.pingAnswered(packet.PSN, packet.Source, ib.MTU(packet.Payload[0]))
-	case udp.IsDaemon(packet.SourcePort) && a.mayExplain():
+		if !a.pingAnswered(packet.PSN, packet.Source, ib.MTU(packet.Payload[0])) {
+			at.counts.drops[udp.StrayCM]++
+		}
+	case !udp.IsDaemon(packet.SourcePort):
+		at.counts.drops[udp.Malformed]++
+	case !a.mayExplain():
+		at.counts.drops[udp.Backlog]++
+	default:
 		h := wire.Header{Opcode: wire.OpcodeReturn, DestQPN: wire.ManagementQPN, PSN: packet.PSN}
 		at.link.Return(packet, &h)
 		h.Opcode, packet.Payload[0] = wire.OpcodeEcho, byte(at.mtu)

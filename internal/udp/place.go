@@ -42,6 +42,11 @@ func FitMTU(room int) (mtu ib.MTU) {
 // MTU returns the largest that the link can carry.
 func (p *Place) MTU() ib.MTU { return FitMTU(p.LinkMTU - Overhead(p.Address)) }
 
+// has reports whether a port can be at an address here. Loopback has all of its subnet but the last, which broadcasts.
+func (p *Place) has(address netip.Addr) bool {
+	return p.Address == address || p.Address.IsLoopback() && p.Subnet.Contains(address) && p.Subnet.Contains(address.Next())
+}
+
 // Places lists this machine's addresses: IPv4 first, and link-local ones last.
 func Places() ([]Place, error) {
 	links, err := net.Interfaces()
@@ -99,7 +104,7 @@ func Choose(places []Place, name string) (Place, error) {
 	var have []string
 	for _, p := range places {
 		switch {
-		case notAddress == nil && (zone == "" || zone == p.Interface) && (p.Address == address || p.Address.IsLoopback() && p.Subnet.Contains(address)):
+		case notAddress == nil && (zone == "" || zone == p.Interface) && p.has(address):
 			p.Address = address
 			return p, nil
 		case notAddress != nil && (subnet.Contains(p.Address) || p.Interface == name):

@@ -146,7 +146,9 @@ func (l *Link) Attend(fd sys.FD, handle Handler) bool {
 		l.collectBounces(fd)
 		l.fill(l.own, fd, l.Address)
 		returns := slices.DeleteFunc(l.own.packets, func(p Packet) bool { return p.Opcode != wire.OpcodeReturn })
-		l.hand(returns, handle)
+		if l.drops[Malformed].Add(uint64(len(l.own.packets) - len(returns))); len(returns) > 0 {
+			l.hand(returns, handle)
+		}
 		return true
 	}
 	if fd == l.sockets[0] {

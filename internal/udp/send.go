@@ -121,13 +121,13 @@ func (l *Link) Flush(now time.Duration) {
 		switch {
 		case err == nil:
 			done, excuses, l.stuck = done+sent, 0, 0
-		case errors.Is(err, syscall.EAGAIN) && now != 0 && (l.stuck == 0 || now-l.stuck < patience):
+		case isFull(err) && now != 0 && (l.stuck == 0 || now-l.stuck < patience):
 			if l.stuck == 0 {
 				l.stuck = now
 			}
 			l.parcels, l.datagrams = slices.Delete(l.parcels, 0, done), slices.Delete(l.datagrams, 0, done)
 			return
-		case excuses < 2 && l.collectBounces(l.senders[socket]):
+		case excuses < 2 && !errors.Is(err, syscall.EPERM) && l.collectBounces(l.senders[socket]):
 			excuses++ // a socket reports an earlier datagram's bounce in place of sending
 		case l.parcels[done].count > 1 && (errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EMSGSIZE)):
 			l.sendApart(done, errors.Is(err, syscall.EMSGSIZE))
@@ -139,6 +139,9 @@ func (l *Link) Flush(now time.Duration) {
 	}
 	l.outbox, l.parcels, l.datagrams, l.stuck = l.outbox[:0], l.parcels[:0], l.datagrams[:0], 0
 }
+
+// isFull reports whether a datagram found no room in its socket, or in its interface's queue.
+func isFull(err error) bool { return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOBUFS) }
 
 // sendApart sends the packets of a batch that the kernel has refused, as it does on a
 // device that computes no checksums. If it takes those, no more batches are made.

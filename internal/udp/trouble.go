@@ -42,8 +42,8 @@ func (l *Link) collectBounces(socket sys.FD) (found bool) {
 
 func (l *Link) failed(d *sys.Datagram, packets int, err error) {
 	l.drops[SendFailed].Add(uint64(packets))
-	if errno := errs.Errno(err); errno != syscall.EAGAIN && errno != syscall.ENOBUFS { // those are congestion
-		l.note(sys.Bounce{Peer: d.Peer.Addr(), Errno: errno, Data: d.Data[:min(len(d.Data), 128)]})
+	if !isFull(err) {
+		l.note(sys.Bounce{Peer: d.Peer.Addr(), Errno: errs.Errno(err), Data: d.Data[:min(len(d.Data), 128)]})
 	}
 }
 

@@ -39,7 +39,7 @@ func TestEveryRunIsCutAndJoinedAgain(t *testing.T) {
 					t.Fatalf("packet %d of %d in %v: Join is %v", i, count, whole.Opcode, mayFailAlone)
 				}
 			}
-			if !(shape.Kind == wire.Write && shape.Imm) && !bytes.Equal(run.Append(nil, nil), whole.Append(nil, nil)) {
+			if (shape.Kind != wire.Write || !shape.Imm) && !bytes.Equal(run.Append(nil, nil), whole.Append(nil, nil)) {
 				t.Errorf("%+v in %d packets is joined as %+v", whole, count, run)
 			}
 		}
