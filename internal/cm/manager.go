@@ -199,6 +199,3 @@ func (id *ID) message(kind wire.CMKind) wire.CM {
 }
 
 func (id *ID) send(m wire.CM) { id.manager.network.SendCM(id.Path, &m, id.user) }
-
-// Exchanges returns how many connections and lookups there are, with those that linger.
-func (m *Manager) Exchanges() int { return len(m.byLocal) }

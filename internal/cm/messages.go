@@ -209,7 +209,8 @@ func (id *ID) handleLookup(m *wire.CM) {
 
 func (id *ID) handleReply(now time.Duration, m *wire.CM) {
 	id.peer = peerKey{Path: id.Path, number: m.LocalID}
-	reason, err := uint16(ReasonResources), error(nil)
+	reason := uint16(ReasonResources)
+	var err error
 	if m.InitiatorDepth > qp.MaxRdAtomic {
 		err = errs.Invalid("the peer wants %d reads and atomics in flight, and this device answers at most %d", m.InitiatorDepth, qp.MaxRdAtomic)
 	} else {

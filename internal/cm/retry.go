@@ -23,10 +23,11 @@ const (
 	rate10G                       = 3
 )
 
-// A message is repeated soon at first, in case it was merely lost. These are fractions of the whole time-out.
+// A message is repeated soon at first, in case it was merely lost. These are fractions
+// of the whole time-out, which come to the maxRetries that a REQ announces.
 const (
 	firstWait   = 256
-	longestWait = 8
+	longestWait = 12
 )
 
 // retry is the timer of a message that needs an answer.
