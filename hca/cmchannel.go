@@ -154,12 +154,14 @@ func (id *cmID) offer(now time.Duration, p *ctl.CMParam, step func(time.Duration
 	}
 	q := s.adapter.qps[p.QPN]
 	switch {
-	case q == nil || q.client.user != s.user:
+	case q == nil || q.client.user != s.user || q.client.pid != s.peer.PID:
 		return errs.Invalid("it has no queue pair, or that has been closed; make one for this identifier first")
 	case q.kind != want:
 		return errs.Invalid("its queue pair is %v, and its port space needs %v", q.kind, want)
 	case id.Path.Port != nil && (q.port == nil || &q.port.manager != id.Path.Port):
 		return errs.Invalid("its queue pair is not on %v, which its address needs", s.adapter.ports[id.Path.Port.Index])
+	case want == ib.RC && id.qp == nil && q.machine.State() != ib.StateInit: // or a rejection would flush another connection
+		return notInInit(q)
 	}
 	old := id.qp
 	id.qp = q
@@ -168,6 +170,10 @@ func (id *cmID) offer(now time.Duration, p *ctl.CMParam, step func(time.Duration
 		id.qp = old
 	}
 	return err
+}
+
+func notInInit(q *queuePair) error {
+	return errs.Invalid("its queue pair is in %v, and must be left in INIT", q.machine.State())
 }
 
 func (ch *cmChannel) nextEvent(c *call, _ nothing) error {
@@ -222,8 +228,8 @@ func (id *cmID) Ready(attr ib.QPAttr) error {
 		return errs.Invalid("its queue pair has been closed")
 	}
 	// So it has no lanes, and no poster to wait for.
-	if state := q.machine.State(); state != ib.StateInit {
-		return errs.Invalid("its queue pair is in %v, and must be left in INIT", state)
+	if q.machine.State() != ib.StateInit {
+		return notInInit(q)
 	}
 	attr.State = ib.StateRTR
 	err := q.modify(attr, ib.AttrState|ib.AttrAccessFlags|ib.AttrAV|ib.AttrPathMTU|ib.AttrDestQPN|ib.AttrRQPSN|ib.AttrMaxDestRdAtomic|ib.AttrMinRNRTimer)
