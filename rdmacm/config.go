@@ -66,7 +66,9 @@ func lookUp(ctx context.Context, addr string, fallback netip.Addr) ([]netip.Addr
 		return nil, errs.Invalid("the port is %q; it must be a number from 0 to 65535", service)
 	}
 	hosts := []netip.Addr{fallback}
-	if host != "" {
+	if literal, err := netip.ParseAddr(host); err == nil { // the resolver would add 0.0.0.0 to ::
+		hosts[0] = literal
+	} else if host != "" {
 		if hosts, err = net.DefaultResolver.LookupNetIP(ctx, "ip", host); ctx.Err() != nil {
 			return nil, ctx.Err()
 		} else if err != nil {

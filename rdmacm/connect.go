@@ -1,6 +1,7 @@
 package rdmacm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,6 +24,9 @@ type ConnParam struct {
 	ResponderResources, InitiatorDepth int
 	// RetryCount is that of both queue pairs, and Accept ignores it. RNRRetryCount is that of the peer's.
 	RetryCount, RNRRetryCount int
+	// QP lets one UD queue pair serve many look-ups: Accept answers with it, in place of the
+	// identifier's own (qp_num). It must be active with [QKey], and stays the caller's.
+	QP *verbs.QP
 }
 
 // DefaultConnParam returns what Connect and Accept use for nil: the most of everything.
@@ -60,8 +64,11 @@ func (id *ID) offer(op ctl.Op, p *ConnParam) error {
 		if err := id.Err(); err != nil {
 			return err
 		}
-		if id.qp != nil {
-			request.Param.QPN = id.qp.Num()
+		if err := id.checkLent(op, p.QP); err != nil {
+			return err
+		}
+		if qp := cmp.Or(p.QP, id.qp); qp != nil {
+			request.Param.QPN = qp.Num()
 		}
 		return id.call(op, request)
 	})

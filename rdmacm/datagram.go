@@ -30,6 +30,25 @@ func (id *ID) Destination() Destination {
 	return id.destination
 }
 
+// checkLent checks a ConnParam.QP. The daemon gets only its number, which another daemon's may have too.
+func (id *ID) checkLent(op ctl.Op, qp *verbs.QP) error {
+	if qp == nil {
+		return nil
+	}
+	if op != ctl.OpCMAccept || id.config.PortSpace != UDP {
+		return errs.Invalid("ConnParam.QP is only for Accept in the UDP port space; use CreateQP")
+	}
+	attr, err := qp.Query()
+	if err != nil {
+		return err
+	}
+	gid, err := id.device.QueryGID(id.DevicePort(), 0)
+	if err == nil && (qp.Endpoint().GID != gid || attr.QKey != QKey) {
+		err = errs.Invalid("ConnParam.QP must be a UD queue pair on port %d of %s, activated with rdmacm.QKey", id.DevicePort(), id.device.Info().Name)
+	}
+	return err
+}
+
 // JoinMulticast attaches the queue pair to a group, such as 239.1.2.3, and returns the way to
 // that (rdma_join_multicast). The identifier must be in the UDP port space; resolving
 // the group's own address makes one. With no queue pair, it only returns the way.

@@ -14,7 +14,7 @@ import (
 )
 
 func TestConnectionCarriesData(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		client, server := w.connectTo(l, l.Addr().String())
 		want(w, "the client's peer", client.RemoteAddr(), l.Addr())
@@ -54,7 +54,7 @@ func (w *world) wantPadded(got, sent []byte, size int) {
 }
 
 func TestPrivateData(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		w.wantError(w.resolve(l.Addr().String()).Connect(w.ctx, withData(filled(57))), syscall.EINVAL, "57 B", "at most 56")
 		for _, sizes := range [][2]int{{56, 196}, {3, 5}, {0, 0}} {
@@ -68,7 +68,7 @@ func TestPrivateData(t *testing.T) {
 }
 
 func TestParametersReachTheQueuePairs(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		a := w.attempt(&rdmacm.ConnParam{ResponderResources: 2, InitiatorDepth: 5, RetryCount: 6, RNRRetryCount: 3})
 		asked := a.server.PeerParam()
 		want(w, "the request", [4]int{asked.ResponderResources, asked.InitiatorDepth, asked.RetryCount, asked.RNRRetryCount}, [4]int{5, 2, 6, 3})
@@ -84,7 +84,7 @@ func TestParametersReachTheQueuePairs(t *testing.T) {
 }
 
 func TestRejection(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		client := w.resolve(w.at(7471))
 		client.postRecv()
 		err := client.Connect(w.ctx, nil)
@@ -95,7 +95,7 @@ func TestRejection(t *testing.T) {
 		a := w.attempt(nil)
 		w.wantError(a.server.Reject(filled(149)), syscall.EINVAL, "at most 148")
 		check(w, a.server.Reject([]byte("busy")))
-		w.wantPadded(w.wantRejected(<-a.connected, rdmacm.RejectConsumer).PrivateData, []byte("busy"), 148)
+		w.wantPadded(w.wantRejected(<-a.connected, rdmacm.RejectConsumer), []byte("busy"), 148)
 		w.wantRejected(a.client.awaitEnd(), rdmacm.RejectConsumer)
 		w.wantError(a.server.Accept(w.ctx, nil), syscall.ECONNREFUSED, "has rejected")
 
@@ -108,7 +108,7 @@ func TestRejection(t *testing.T) {
 func TestDisconnectAndTimewait(t *testing.T) {
 	for _, first := range []string{"client", "server"} {
 		t.Run(first, func(t *testing.T) {
-			everywhere(t, nil, func(w *world) {
+			everywhere(t, func(w *world) {
 				a, b := w.connect()
 				if first == "server" {
 					a, b = b, a
@@ -138,7 +138,7 @@ func TestDisconnectAndTimewait(t *testing.T) {
 }
 
 func TestNumbersAreNotReusedInTimewait(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		client, server := w.connect()
 		client.disconnect(server)
 		check(w, client.Close())
@@ -150,7 +150,7 @@ func TestNumbersAreNotReusedInTimewait(t *testing.T) {
 }
 
 func TestBothDisconnectAtOnce(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		client, server := w.connect()
 		other := background(func() error { return server.Disconnect(w.ctx) })
 		check(w, client.Disconnect(w.ctx))
@@ -161,7 +161,7 @@ func TestBothDisconnectAtOnce(t *testing.T) {
 }
 
 func TestCloseDisconnectsAndAnswers(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		client, server := w.connect()
 		check(w, client.Close())
 		w.wantError(server.awaitEnd(), rdmacm.ErrDisconnected)
@@ -176,7 +176,7 @@ func TestCloseDisconnectsAndAnswers(t *testing.T) {
 }
 
 func TestCancelledConnectIsWithdrawn(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		for range 10 { // the server may have heard by the time it answers, or not
 			ctx, cancel := context.WithCancel(w.ctx)
@@ -193,7 +193,7 @@ func TestCancelledConnectIsWithdrawn(t *testing.T) {
 }
 
 func TestContextsThatHaveEnded(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		ended, cancel := context.WithCancel(w.ctx)
 		cancel()
 		l := w.listen()
@@ -214,7 +214,7 @@ func TestContextsThatHaveEnded(t *testing.T) {
 }
 
 func TestCloseWakesWaiters(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		next := func() error { _, err := l.GetRequest(w.ctx); return err }
 		client, server := w.connectTo(l, l.Addr().String())
@@ -240,7 +240,7 @@ func TestCloseWakesWaiters(t *testing.T) {
 }
 
 func TestClosedListenerLeavesItsConnections(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		client, server := w.connectTo(l, l.Addr().String())
 		taken, late := w.ask(w.ctx, l, l.Addr().String(), nil), w.resolve(l.Addr().String())
@@ -254,7 +254,7 @@ func TestClosedListenerLeavesItsConnections(t *testing.T) {
 }
 
 func TestMisuse(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		l := w.listen()
 		bare, err := rdmacm.Resolve(w.ctx, l.Addr().String(), &w.client)
 		w.closeLater(bare, err)
@@ -285,7 +285,7 @@ func TestMisuse(t *testing.T) {
 }
 
 func TestQueuePairThatIsSpoiltMidway(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		a := w.attempt(nil)
 		check(w, a.server.qp.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState))
 		w.wantError(a.server.Accept(w.ctx, nil), syscall.EINVAL, "queue pair is in ERR")

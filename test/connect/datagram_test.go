@@ -27,7 +27,7 @@ func (e *end) wantDatagram(text string) {
 }
 
 func TestLookUp(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		w.useDatagrams()
 		w.wantError(w.resolve(w.at(7471)).Connect(w.ctx, withData(filled(181))), syscall.EINVAL, "at most 180")
 		a := w.attempt(withData(filled(180)))
@@ -44,8 +44,32 @@ func TestLookUp(t *testing.T) {
 	})
 }
 
+func TestOneQueuePairServesManyLookUps(t *testing.T) {
+	everywhere(t, func(w *world) {
+		connection := w.attempt(nil)
+		w.useDatagrams()
+		_, server := w.connect()
+		shared := &rdmacm.ConnParam{QP: server.qp}
+		w.wantError(connection.server.Accept(w.ctx, shared), syscall.EINVAL, "only for Accept in the UDP port space")
+		elsewhere := oneHost(w.T, nil)
+		elsewhere.useDatagrams()
+		foreign := elsewhere.resolve(elsewhere.at(7471))
+		for range 2 {
+			a := w.attempt(nil)
+			for _, wrong := range []*verbs.QP{connection.server.qp, foreign.qp} {
+				w.wantError(a.server.Accept(w.ctx, &rdmacm.ConnParam{QP: wrong}), syscall.EINVAL, "activated with rdmacm.QKey")
+			}
+			client, request := w.accept(a, shared)
+			check(w, request.Close())
+			server.postRecv()
+			client.sendTo(client.Destination(), "hello")
+			server.wantDatagram("hello")
+		}
+	})
+}
+
 func TestLookUpThatFails(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		other := w.listen() // the two spaces have ports of their own
 		w.useDatagrams()
 		bare, err := rdmacm.Resolve(w.ctx, other.Addr().String(), &w.client)
@@ -54,7 +78,7 @@ func TestLookUpThatFails(t *testing.T) {
 
 		a := w.ask(w.ctx, w.listenAt(other.Addr().String()), other.Addr().String(), nil)
 		check(w, a.server.Reject([]byte("no")))
-		w.wantPadded(w.wantRejected(<-a.connected, rdmacm.RejectConsumer).PrivateData, []byte("no"), 136)
+		w.wantPadded(w.wantRejected(<-a.connected, rdmacm.RejectConsumer), []byte("no"), 136)
 		want(w, "the state after a refusal", a.client.attr().State, verbs.StateRTS)
 	})
 }
@@ -99,7 +123,7 @@ func (w *world) ownGroup() netip.Addr {
 }
 
 func TestMulticast(t *testing.T) {
-	everywhere(t, nil, func(w *world) { w.checkMulticast(w.ownGroup()) })
+	everywhere(t, func(w *world) { w.checkMulticast(w.ownGroup()) })
 }
 
 func TestMulticastOverIPv6OnOneHost(t *testing.T) {
@@ -107,7 +131,7 @@ func TestMulticastOverIPv6OnOneHost(t *testing.T) {
 }
 
 func TestJoinsThatAreRefused(t *testing.T) {
-	everywhere(t, nil, func(w *world) {
+	everywhere(t, func(w *world) {
 		_, err := w.resolve(w.at(7471)).JoinMulticast(w.ownGroup())
 		w.wantError(err, syscall.EINVAL, "UDP port space")
 		w.useDatagrams()

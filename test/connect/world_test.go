@@ -14,7 +14,6 @@ import (
 	"github.com/softhca/softhca/internal/devices"
 	"github.com/softhca/softhca/rdmacm"
 	"github.com/softhca/softhca/test/rig"
-	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
 
@@ -34,7 +33,8 @@ type world struct {
 	address        netip.Addr // the server's
 }
 
-func newWorld(t *testing.T, client, server *verbs.Config, address netip.Addr) *world {
+// between returns the world of daemons that are processes.
+func between(t *testing.T, client, server *rig.Daemon, address netip.Addr) *world {
 	t.Cleanup(func() {
 		devices.Release(client.Socket)
 		devices.Release(server.Socket)
@@ -55,13 +55,11 @@ func twoHosts(t *testing.T, client, server *hca.Config) *world {
 func on(f *verbstest.Fabric) rdmacm.Config { return rdmacm.Config{Socket: f.Config().Socket} }
 
 // everywhere runs a test on one host that is on no network, and between two.
-func everywhere(t *testing.T, cfg *hca.Config, test func(w *world)) {
+func everywhere(t *testing.T, test func(w *world)) {
 	t.Parallel()
-	t.Run("local", func(t *testing.T) { t.Parallel(); test(oneHost(t, cfg)) })
-	t.Run("udp", func(t *testing.T) { t.Parallel(); test(twoHosts(t, cfg, cfg)) })
+	t.Run("local", func(t *testing.T) { t.Parallel(); test(oneHost(t, nil)) })
+	t.Run("udp", func(t *testing.T) { t.Parallel(); test(twoHosts(t, nil, nil)) })
 }
-
-func (w *world) isLocal() bool { return w.client.Socket == w.server.Socket }
 
 func (w *world) useDatagrams() { w.client.PortSpace, w.server.PortSpace = rdmacm.UDP, rdmacm.UDP }
 
@@ -171,13 +169,14 @@ func (w *world) wantError(err, kind error, words ...string) {
 	}
 }
 
-func (w *world) wantRejected(err error, reason rdmacm.RejectReason) *rdmacm.RejectError {
+// wantRejected returns the rejection's private data.
+func (w *world) wantRejected(err error, reason rdmacm.RejectReason) []byte {
 	w.Helper()
 	rejection, ok := errors.AsType[*rdmacm.RejectError](err)
 	if !ok || rejection.Reason != reason {
 		w.Fatalf("got %v; want a rejection with reason %d", err, reason)
 	}
-	return rejection
+	return rejection.PrivateData
 }
 
 func want[T comparable](t testing.TB, what string, got, wanted T) {
