@@ -5,11 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -25,12 +30,12 @@ type daemon struct {
 	startUp time.Duration // from starting the program to having opened the device
 }
 
-func withDaemon(use func(*daemon) (float64, error)) measure {
+func withDaemon(use func(*daemon) (float64, error), flags ...string) measure {
 	return func(t *tools) (float64, error) {
 		ctx, cancel := context.WithTimeout(t.ctx, runLimit)
 		defer cancel()
-		socket, start := t.path("hcad.sock"), time.Now()
-		cmd := exec.CommandContext(ctx, t.path("hcad"), "--socket", socket)
+		socket, start := t.path(fmt.Sprintf("hcad-%x.sock", rand.Uint32())), time.Now()
+		cmd := exec.CommandContext(ctx, t.path("hcad"), append(flags, "--socket", socket)...)
 		log, err := cmd.StderrPipe()
 		if err == nil {
 			err = cmd.Start()
@@ -42,8 +47,8 @@ func withDaemon(use func(*daemon) (float64, error)) measure {
 			cancel()
 			_ = cmd.Wait() // it was killed
 		}()
-		if _, err := bufio.NewReader(log).ReadString('\n'); err != nil {
-			return 0, errors.New("hcad did not start")
+		if err := awaitReady(log); err != nil {
+			return 0, err
 		}
 		device, err := verbs.Open(ctx, "", &verbs.Config{Socket: socket})
 		if err != nil {
@@ -51,6 +56,27 @@ func withDaemon(use func(*daemon) (float64, error)) measure {
 		}
 		defer device.Close()
 		return use(&daemon{cmd.Process.Pid, device, time.Since(start)})
+	}
+}
+
+func awaitReady(log io.Reader) error {
+	var last string
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		if last = lines.Text(); strings.Contains(last, "msg=ready") {
+			go func() { _, _ = io.Copy(io.Discard, log) }() // so that it never waits for its log
+			return nil
+		}
+	}
+	return fmt.Errorf("hcad did not start: %s", last)
+}
+
+// withRoCEDaemon is withDaemon on a loopback address of its own.
+func withRoCEDaemon(use func(*tools, *daemon, netip.Addr) (float64, error)) measure {
+	return func(t *tools) (float64, error) {
+		ctx, cancel := context.WithTimeout(t.ctx, runLimit)
+		defer cancel()
+		address := udp.RandomLoopback()
+		return withDaemon(func(d *daemon) (float64, error) { return use(&tools{ctx, t.dir}, d, address) }, "--listen", address.String())(t)
 	}
 }
 

@@ -1,5 +1,11 @@
 package main
 
+import (
+	"strings"
+
+	"github.com/softhca/softhca/verbs"
+)
+
 // A measure makes one run, and returns its figure.
 type measure func(*tools) (float64, error)
 
@@ -25,6 +31,9 @@ type figure struct {
 	target     float64 // for ours over the peer's
 }
 
+// noTarget marks a figure that is only reported.
+const noTarget = 0
+
 // Both sides of a figure move the same number of messages, with the same window.
 const (
 	pingPongs = "500000"
@@ -33,6 +42,9 @@ const (
 	messages  = "2000000"
 	copies    = "2000"
 	window    = "256"
+
+	udpPingPongs = "10000"
+	udpCopies    = "500"
 )
 
 var figures = []figure{
@@ -62,6 +74,17 @@ var figures = []figure{
 	{"start-up", milliseconds, withDaemon(startUp), limit(50), 1},
 	{"idle-load", percent, withDaemon(idleLoad), limit(1), 1},
 	{"idle-memory", mebibytes, withDaemon(idleMemory), limit(40), 1},
+
+	{"udp-send-latency", microseconds, sendLatency(udpPingPongs, "--path", "udp"), libfabric(udpPingPongs), 1},
+	{"udp-write-bandwidth", gigabytes, udpBandwidth("write_bw"), floor("udp_gso_bandwidth"), 0.4},
+	{"udp-read-bandwidth", gigabytes, udpBandwidth("read_bw"), floor("udp_gso_bandwidth"), 0.4},
+	{"udp-write-mtu-1024", gigabytes, udpBandwidth("write_bw", "--mtu", "1024"), floor("udp_gso_bandwidth"), noTarget},
+	{"udp-read-mtu-1024", gigabytes, udpBandwidth("read_bw", "--mtu", "1024"), floor("udp_gso_bandwidth"), noTarget},
+	{"udp-write-with-loss", gigabytes, udpBandwidth("write_bw", "--loss", "0.1"), peer{"no loss", udpBandwidth("write_bw")}, 0.5},
+	{"udp-read-with-loss", gigabytes, udpBandwidth("read_bw", "--loss", "0.1"), peer{"no loss", udpBandwidth("read_bw")}, 0.5},
+	{"udp-write-16-senders", gigabytes, manyToOne(verbs.OpRDMAWrite), peer{"one sender", udpBandwidth("write_bw")}, 0.7},
+	{"udp-read-16-senders", gigabytes, manyToOne(verbs.OpRDMARead), peer{"one sender", udpBandwidth("read_bw")}, 0.7},
+	{"udp-connect", microseconds, connectMany, floor("udp_latency"), 200},
 }
 
 // limit stands for a peer where the target is a plain number.
@@ -80,6 +103,13 @@ func sendRate(args ...string) measure {
 func bandwidth(args ...string) measure {
 	return hcaperf("gbytes_per_s", append(args, "--iters", copies)...)
 }
+
+func udpBandwidth(args ...string) measure {
+	return hcaperf("gbytes_per_s", append(args, "--path", "udp", "--iters", udpCopies)...)
+}
+
+// answersTo reports whether a name is the figure's, or its first words.
+func (f figure) answersTo(name string) bool { return strings.HasPrefix(f.name+"-", name+"-") }
 
 func figureNames() (names []string) {
 	for _, f := range figures {

@@ -1,5 +1,6 @@
 // Compare runs hcaperf and its peers alternately, and prints the ratios of their
-// medians. It needs a C compiler, and ucx_perftest (Debian's ucx-utils).
+// medians. It needs a C compiler, ucx_perftest and fi_pingpong (Debian's ucx-utils
+// and libfabric-bin).
 package main
 
 import (
@@ -20,9 +21,10 @@ func main() {
 	var runs int
 	root := &cobra.Command{
 		Use:   "compare [FIGURE...]",
-		Short: "Compare softhca with UCX and with this machine's floors",
+		Short: "Compare softhca with UCX, libfabric and this machine's floors",
 		Long: `Run hcaperf and its peers alternately, and print the ratios of their medians.
 Run it from the checkout, on a quiet machine. With no FIGURE, measure them all.
+The first words of a name stand for all that begin so: "udp" measures RoCEv2.
 
 On some machines the time that a cache line takes to cross between two cores
 changes from second to second. It is measured around every run, and only runs
@@ -36,7 +38,7 @@ Figures:
 				return cli.Usage("--runs is %d; it must be at least 1", runs)
 			}
 			for _, name := range names {
-				if !slices.Contains(figureNames(), name) {
+				if !slices.ContainsFunc(figures, func(f figure) bool { return f.answersTo(name) }) {
 					return cli.Usage("there is no figure %q", name)
 				}
 			}
@@ -59,7 +61,7 @@ func compare(ctx context.Context, names []string, runs int, out io.Writer) error
 	}
 	rows := []string{"figure\tcrossing\truns\tsofthca\tpeer\t\tratio\ttarget\t"}
 	for _, f := range figures {
-		if len(names) > 0 && !slices.Contains(names, f.name) {
+		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) {
 			continue
 		}
 		_, _ = fmt.Fprintln(os.Stderr, "measuring", f.name)
@@ -85,7 +87,10 @@ func (f figure) row(g *group) string {
 	if f.unit == gigabytes || f.unit == megamessages {
 		bound, met = "≥", ratio >= f.target
 	}
-	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
-	return fmt.Sprintf("%s\t%.2f µs\t%d+%d\t%.3g %s\t%.3g\t%s\t%.2f\t%s %g\t%s",
-		f.name, g.crossing, len(g.ours), len(g.theirs), ours, f.unit, theirs, f.peer.name, ratio, bound, f.target, verdict)
+	verdict := fmt.Sprintf("%s %g\t%s", bound, f.target, map[bool]string{true: "met", false: "MISSED"}[met])
+	if f.target == noTarget {
+		verdict = "none\t"
+	}
+	return fmt.Sprintf("%s\t%.2f µs\t%d+%d\t%.3g %s\t%.3g\t%s\t%.2f\t%s",
+		f.name, g.crossing, len(g.ours), len(g.theirs), ours, f.unit, theirs, f.peer.name, ratio, verdict)
 }

@@ -124,14 +124,18 @@ func ucx(column ucxColumn, test string, args ...string) peer {
 		if err != nil {
 			return 0, err
 		}
-		out = bytes.TrimSpace(out)
-		fields := strings.Fields(string(out[bytes.LastIndexByte(out, '\n')+1:]))
-		if len(fields) <= column.index {
-			return 0, fmt.Errorf("ucx_perftest ended with %q, not with its figures", fields)
-		}
-		figure, err := strconv.ParseFloat(fields[column.index], 64)
+		figure, err := lastLineFigure("ucx_perftest", out, column.index)
 		return figure * column.scale, err
 	}}
+}
+
+func lastLineFigure(program string, out []byte, index int) (float64, error) {
+	out = bytes.TrimSpace(out)
+	fields := strings.Fields(string(out[bytes.LastIndexByte(out, '\n')+1:]))
+	if len(fields) <= index {
+		return 0, fmt.Errorf("%s ended with %q, not with its figures", program, fields)
+	}
+	return strconv.ParseFloat(fields[index], 64)
 }
 
 func ucxCommand(ctx context.Context, name string, args ...string) *exec.Cmd {

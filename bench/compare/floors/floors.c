@@ -2,6 +2,8 @@
 // Usage: floors NAME. Prints that figure alone.
 #define _GNU_SOURCE
 #include <linux/futex.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -9,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -98,6 +102,66 @@ static double copies(int through_kernel, int rounds) {
 	return MIB * (double)rounds / t / 1e9;
 }
 
+static void must(int failed, const char *what) {
+	if (failed) perror(what), exit(1);
+}
+
+// Forks, and gives each process one of two UDP sockets on loopback that are connected to each other.
+static int udp_ends(pid_t *child) {
+	struct sockaddr_in at[2];
+	int ends[2], room = 4 * MIB;
+	for (int i = 0; i < 2; i++) {
+		socklen_t size = sizeof *at;
+		at[i] = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+		must((ends[i] = socket(AF_INET, SOCK_DGRAM, 0)) < 0, "socket");
+		must(setsockopt(ends[i], SOL_SOCKET, SO_RCVBUF, &room, sizeof room), "SO_RCVBUF");
+		must(bind(ends[i], (struct sockaddr *)(at + i), size) || getsockname(ends[i], (struct sockaddr *)(at + i), &size), "bind");
+	}
+	for (int i = 0; i < 2; i++) must(connect(ends[i], (struct sockaddr *)(at + 1 - i), sizeof *at), "connect");
+	must((*child = fork()) < 0, "fork");
+	if (!*child) prctl(PR_SET_PDEATHSIG, SIGKILL), alarm(50);
+	return ends[!*child];
+}
+
+// One-way microseconds of a small datagram between two processes that poll.
+static double udp_pingpong(int rounds) {
+	char message[32] = {0};
+	pid_t child;
+	int end = udp_ends(&child);
+	double t = now();
+	for (int i = 0; i < rounds; i++) {
+		if (child) send(end, message, sizeof message, 0);
+		while (recv(end, message, sizeof message, MSG_DONTWAIT) < 0) continue;
+		if (!child) send(end, message, sizeof message, 0);
+	}
+	if (!child) _exit(0);
+	t = now() - t;
+	wait(0);
+	return t / rounds / 2 * 1e6;
+}
+
+// GB/s that arrive from a sender that never waits. A system call moves as many packets
+// of a 4 KiB path MTU, with their RoCE headers, as one datagram holds.
+static double udp_flood(double seconds) {
+	static char batch[1 << 16];
+	int packet = 4096 + 16, on = 1;
+	pid_t child;
+	int end = udp_ends(&child);
+	if (!child) {
+		must(setsockopt(end, SOL_UDP, UDP_SEGMENT, &packet, sizeof packet), "UDP_SEGMENT");
+		for (;;) send(end, batch, sizeof batch / packet * packet, 0);
+	}
+	must(setsockopt(end, SOL_UDP, UDP_GRO, &on, sizeof on), "UDP_GRO");
+	double arrived = 0;
+	for (double stop = now() + seconds; now() < stop;) {
+		ssize_t n = recv(end, batch, sizeof batch, MSG_DONTWAIT);
+		if (n > 0) arrived += n;
+	}
+	kill(child, SIGKILL), wait(0);
+	if (!arrived) fputs("floors: no batch of datagrams has arrived\n", stderr), exit(1);
+	return arrived / seconds / 1e9;
+}
+
 int main(int argc, char **argv) {
 	const char *name = argc == 2 ? argv[1] : "";
 	double figure;
@@ -107,6 +171,8 @@ int main(int argc, char **argv) {
 	else if (!strcmp(name, "shm_relayed_latency")) figure = relayed(30000);
 	else if (!strcmp(name, "memcpy_1MiB")) figure = copies(0, 2000);
 	else if (!strcmp(name, "process_vm_1MiB")) figure = copies(1, 2000);
+	else if (!strcmp(name, "udp_latency")) figure = udp_pingpong(20000);
+	else if (!strcmp(name, "udp_gso_bandwidth")) figure = udp_flood(0.5);
 	else return fprintf(stderr, "floors: there is no floor named '%s'\n", name), 2;
 	printf("%f\n", figure);
 }
