@@ -78,6 +78,16 @@ func (fd FD) Read(b []byte) int {
 	return max(n, 0)
 }
 
+// InfoSignal asks a process to say what it is doing.
+var InfoSignal os.Signal = unix.SIGUSR1
+
+// Inherit takes over a descriptor from the parent. It is closed on exec from then on, and a reader holds no thread.
+func (fd FD) Inherit(name string) *os.File {
+	unix.CloseOnExec(int(fd))
+	_ = unix.SetNonblock(int(fd), true) // a bad descriptor fails at its first use
+	return os.NewFile(uintptr(fd), name)
+}
+
 // TryLock takes an exclusive lock on f, which lasts until f is closed. It reports
 // false if someone else holds it.
 func TryLock(f *os.File) (bool, error) {

@@ -65,4 +65,8 @@ func (FD) NextBounce([]byte) (Bounce, bool)              { return Bounce{}, fals
 func (*Mailbag) Send(FD, int, []Datagram) (int, error)   { return 0, ErrNotLinux }
 func (*Mailbag) Receive(FD, []Datagram) int              { return 0 }
 
+func (FD) Inherit(string) *os.File { return nil }
+
+var InfoSignal = os.Interrupt
+
 func CopyProcess(int, *[Pieces][]byte, *[Pieces]RemotePiece, bool) error { return ErrNotLinux }

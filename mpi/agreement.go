@@ -1,0 +1,76 @@
+package mpi
+
+import "fmt"
+
+// call names a collective.
+type call uint8
+
+const (
+	barrierCall call = iota + 1
+	bcastCall
+	gatherCall
+	gathervCall
+	scatterCall
+	scattervCall
+	allgatherCall
+	allgathervCall
+	alltoallCall
+	alltoallvCall
+	alltoallwCall
+	reduceCall
+	allreduceCall
+	reduceScatterCall
+	reduceScatterBlockCall
+	scanCall
+	exscanCall
+	dupCall
+	splitCall
+	createCall
+	cartCall
+	winCall
+	fenceCall
+	winFreeCall
+	fileCall
+	finalizeCall
+)
+
+var callNames = [1 << 5]string{
+	"", "Barrier", "Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall", "Alltoallv", "Alltoallw",
+	"Reduce", "Allreduce", "ReduceScatter", "ReduceScatterBlock", "Scan", "Exscan",
+	"Dup", "Split", "Create", "CartCreate", "WinCreate", "Fence", "Win.Free", "a collective on a file", "Finalize",
+}
+
+// agreement is a call, its operation and its root, which every message of a collective carries.
+type agreement uint32
+
+const noRoot = -1
+
+func agree(c call, op opID, root int) agreement {
+	return agreement(c)<<27 | agreement(op)<<23 | agreement(root+1)
+}
+
+func (a agreement) String() string {
+	text := callNames[a>>27]
+	if op := opID(a >> 23 & 15); op != noOperator {
+		text += " with " + opNames[op]
+	}
+	if root := int(a&(1<<23-1)) - 1; root != noRoot {
+		text += fmt.Sprint(" with root ", root)
+	}
+	return text
+}
+
+func (e *engine) disagree(p *peer, theirs, own uint32) {
+	e.fail(e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; all must call the same, in the same order",
+		p.rank, agreement(theirs), e.rank, agreement(own)))
+}
+
+// checkAgreement compares a collective's unexpected message with this rank's own call, if it has made that.
+func (e *engine) checkAgreement(m *message) {
+	if c := e.comms[m.header.context-collectiveContext]; c != nil {
+		number := uint32(m.header.tag)
+		if own := c.agreements[number%remembered]; (c.collectives-1-number)&MaxTag < remembered && uint32(own) != m.header.check {
+			e.disagree(m.peer, m.header.check, uint32(own))
+		}
+	}
+}

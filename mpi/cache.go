@@ -1,0 +1,109 @@
+package mpi
+
+import (
+	"slices"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+// maxIdle bounds the registrations that nothing uses, whatever their size.
+const maxIdle = 128
+
+// region is a registration. It pins its memory, so that address cannot come to mean other memory meanwhile.
+type region struct {
+	mr         *verbs.MR
+	start, end uintptr
+	writable   bool
+	allocated  bool // by Alloc
+	users      int
+	used       uint64 // when, by the cache's count
+}
+
+func (r *region) offset(b []byte) int { return int(addressOf(b) - r.start) }
+
+func (r *region) sge(b []byte) verbs.SGE { return r.mr.SGE(r.offset(b), len(b)) }
+
+func (r *region) remote(b []byte) verbs.RemoteAddr { return r.mr.Remote().At(uint64(r.offset(b))) }
+
+// cache keeps registrations for buffers that are used again.
+type cache struct {
+	pd              *verbs.PD
+	limit           int
+	regions         []*region
+	idle, idleBytes int
+	hits, misses    uint64
+}
+
+// acquire returns a registration that covers b, which is not empty, until it is released.
+func (c *cache) acquire(b []byte, writable bool) (*region, error) {
+	start := addressOf(b)
+	for _, r := range slices.Backward(c.regions) {
+		if r.start <= start && start+uintptr(len(b)) <= r.end && (r.writable || !writable) {
+			if r.users++; r.users == 1 {
+				c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(r.end-r.start)
+			}
+			c.hits++
+			return r, nil
+		}
+	}
+	c.misses++
+	access := verbs.AccessRemoteRead
+	if writable {
+		access |= verbs.AccessLocalWrite | verbs.AccessRemoteWrite
+	}
+	mr, err := c.pd.RegMR(b, verbs.MRAttr{Access: access})
+	if err != nil && c.idle > 0 { // they may be what fills the memlock limit
+		c.trim(0, 0)
+		mr, err = c.pd.RegMR(b, verbs.MRAttr{Access: access})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.adopt(mr, writable), nil
+}
+
+// adopt takes over a registration, with one user.
+func (c *cache) adopt(mr *verbs.MR, writable bool) *region {
+	start := addressOf(mr.Bytes())
+	r := &region{mr: mr, start: start, end: start + uintptr(len(mr.Bytes())), writable: writable, users: 1}
+	c.regions = append(c.regions, r)
+	return r
+}
+
+// release undoes acquire. r may be nil.
+func (c *cache) release(r *region) {
+	if r == nil {
+		return
+	}
+	if r.users--; r.users == 0 {
+		r.used, c.idle, c.idleBytes = c.hits+c.misses, c.idle+1, c.idleBytes+int(r.end-r.start)
+		c.trim(maxIdle, c.limit)
+	}
+}
+
+// trim closes the idle registrations that were used longest ago.
+func (c *cache) trim(count, bytes int) {
+	for c.idle > 0 && (c.idle > count || c.idleBytes > bytes) {
+		var oldest *region
+		for _, r := range c.regions {
+			if r.users == 0 && (oldest == nil || r.used < oldest.used) {
+				oldest = r
+			}
+		}
+		c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(oldest.end-oldest.start)
+		c.drop(oldest)
+	}
+}
+
+// drop closes a registration that is not idle.
+func (c *cache) drop(r *region) {
+	c.regions = slices.DeleteFunc(c.regions, func(other *region) bool { return other == r })
+	_ = r.mr.Close() // it has no windows
+}
+
+func (c *cache) clear() {
+	for _, r := range c.regions {
+		_ = r.mr.Close()
+	}
+	c.regions, c.idle, c.idleBytes = nil, 0, 0
+}

@@ -1,0 +1,187 @@
+package mpi
+
+import (
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/softhca/softhca/internal/stall"
+)
+
+// thisPackage begins the names of its functions, and thisModule those of all the libraries below it.
+var (
+	thisPackage = reflect.TypeFor[engine]().PkgPath() + "."
+	thisModule  = strings.TrimSuffix(thisPackage, "mpi.")
+)
+
+// status answers the deadlock monitor.
+func (e *engine) status() (s stall.Status) {
+	e.lock()
+	defer e.unlock()
+	moved := e.err == nil && e.progress(true)
+	s.Stamp, s.Sent, s.Received = e.stamp(), e.sent, e.received
+	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
+	for l := e.sleepers.head; l != nil; l = l.next {
+		s.Blocked = s.Blocked && !l.item.timed
+		s.Calls = append(s.Calls, e.describe(l.item))
+	}
+	return s
+}
+
+func (e *engine) describe(s *sleeper) (c stall.Call) {
+	frames := runtime.CallersFrames(s.callers[:])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		name, ours := strings.CutPrefix(frame.Function, thisPackage)
+		if !ours {
+			c.Line = fmt.Sprintf("%s:%d", filepath.Base(frame.File), frame.Line)
+			break
+		}
+		name = strings.ReplaceAll(name, "[...]", "")
+		if name = name[strings.LastIndexByte(name, '.')+1:]; name != strings.ToLower(name[:1])+name[1:] {
+			c.Name = name
+		}
+	}
+	if strings.HasPrefix(c.Line, "asm_") || c.Line == "" || c.Name == "" || strings.HasPrefix(c.Line, "runtime.go") {
+		c.Name, c.Line = "Finalize", "the end of the rank's function"
+	}
+	if op := s.about; op != nil {
+		c.WaitsFor, c.Detail = e.awaited(op)
+		if plan, is := op.task.(*schedule); is {
+			c.Collective, c.Context, c.Sequence = agreement(plan.header.check).String(), plan.header.context, uint32(plan.header.tag)
+		}
+	}
+	return c
+}
+
+func (e *engine) awaited(op *operation) (ranks []int, what string) {
+	if op.task != nil {
+		return op.task.awaited()
+	}
+	if op.peer != nil {
+		ranks = []int{op.peer.rank}
+	}
+	tag := "any tag"
+	if op.header.tag != AnyTag {
+		tag = fmt.Sprint("tag ", op.header.tag)
+	}
+	if op.mode == receiving {
+		return ranks, "a message with " + tag + e.nearMiss(op)
+	}
+	why := fmt.Sprintf("it is over the eager limit of %d B", op.peer.eagerLimit)
+	switch size := len(op.data); {
+	case op.peer.state != connected:
+		return ranks, "a connection"
+	case op.mode == synchronous:
+		why = "it is synchronous"
+	case op.peer.eagerLimit == Off:
+		why = "eager sends are off"
+	case size <= op.peer.eagerLimit:
+		why = fmt.Sprintf("%d KiB of earlier messages have not been received", eagerBudget>>10)
+	}
+	return ranks, fmt.Sprintf("a receive for its %d B with %s, since %s", len(op.data), tag, why)
+}
+
+// nearMiss tells of a message that a receive may have been meant for.
+func (e *engine) nearMiss(op *operation) string {
+	for l := e.unexpected.head; l != nil; l = l.next {
+		switch m := l.item; {
+		case m.header.check != 0:
+		case m.header.context == op.header.context:
+			return fmt.Sprintf("; one from rank %d with tag %d has come, and does not match", m.peer.rank, m.header.tag)
+		case m.peer == op.peer:
+			return fmt.Sprintf("; one from rank %d with tag %d has come on another communicator", m.peer.rank, m.header.tag)
+		}
+	}
+	return ""
+}
+
+// pending lists the rank's calls, for a person who wonders why it is slow.
+func (e *engine) pending() string {
+	var lines []string
+	// A call that polls goes to sleep within a moment.
+	for try := 0; lines == nil && try < 20; try++ {
+		time.Sleep(time.Millisecond)
+		for _, c := range e.status().Calls {
+			lines = append(lines, fmt.Sprintf("mpi: rank %d on %s %v", e.rank, e.host, &c))
+		}
+	}
+	e.lock()
+	defer e.unlock()
+	var receives, sends, messages int
+	count := func(q *queue[operation]) {
+		for l := q.head; l != nil; l = l.next {
+			receives++
+		}
+	}
+	count(&e.anyPosts)
+	for _, p := range e.peers {
+		if p != nil {
+			count(&p.posts)
+		}
+	}
+	for l := e.unexpected.head; l != nil; l = l.next {
+		messages++
+	}
+	for _, op := range e.meetings {
+		if op != nil && op.mode != receiving {
+			sends++
+		}
+	}
+	state := "has"
+	if lines == nil {
+		state = "is not blocked in a call, and has"
+	}
+	return strings.Join(append(lines, fmt.Sprintf("mpi: rank %d on %s %s %d receives posted, %d sends that wait, and %d unexpected messages\n",
+		e.rank, e.host, state, receives, sends, messages)), "\n")
+}
+
+// jobLabel marks the goroutines of a Run, and those that they start.
+const jobLabel = "mpi_job"
+
+// othersAtWork reports whether any goroutine of the program might yet call this package without
+// being woken by it. With a label, only those that have it count.
+func othersAtWork(label string) bool {
+	var profile strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder takes all
+	for stack := range strings.SplitSeq(profile.String(), "\n\n") {
+		if label != "" && !strings.Contains(stack, strconv.Quote(jobLabel)+":"+strconv.Quote(label)) {
+			continue
+		}
+		var functions []string
+		for line := range strings.Lines(stack) {
+			if fields := strings.Split(line, "\t"); len(fields) > 3 {
+				name, _, _ := strings.Cut(fields[2], "+0x")
+				functions = append(functions, name)
+			}
+		}
+		if !harmless(functions) {
+			return true
+		}
+	}
+	return false
+}
+
+// harmless judges a goroutine by its stack, innermost call first.
+func harmless(functions []string) bool {
+	blocked := []string{thisPackage + "(*engine).sleep", "sync.(*WaitGroup).Wait", "testing.(*T).Run"}
+	if i := slices.IndexFunc(functions, func(f string) bool { return !strings.HasPrefix(f, "sync.runtime_") && f != "sync.(*Cond).Wait" }); i < 0 ||
+		slices.Contains(blocked, functions[i]) {
+		return true
+	}
+	// The rest is harmless only if it is the library's own, or waits for signals.
+	root := functions[len(functions)-1]
+	if root == "sync.(*WaitGroup).Go.func1" && len(functions) > 1 {
+		root = functions[len(functions)-2]
+	}
+	library, ours := strings.CutPrefix(root, thisModule)
+	return strings.HasPrefix(root, "os/signal.") || ours && !strings.HasPrefix(library, "mpi.(*team)") &&
+		slices.ContainsFunc([]string{"mpi.", "rdmacm.", "verbs.", "hca.", "memreg.", "internal/"}, func(p string) bool { return strings.HasPrefix(library, p) })
+}

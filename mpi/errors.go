@@ -1,0 +1,36 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/softhca/softhca/internal/errs"
+)
+
+// What the errors of this package match, besides EINVAL.
+var (
+	// ErrTruncate means that a message was longer than its receive, which holds its start.
+	ErrTruncate = errors.New("message truncated")
+	// ErrType means that a message had another element type than its receive.
+	ErrType = errors.New("element types differ")
+	// ErrNotReady means that a ready send arrived before its receive was posted. Its data is lost.
+	ErrNotReady = errors.New("ready send with no receive")
+	// ErrBuffer means that a buffered send did not fit what is attached.
+	ErrBuffer = errors.New("no buffer space")
+	// ErrDisagree means that ranks called different collectives, or gave one different roots, operations or counts.
+	ErrDisagree = errors.New("ranks disagree on a collective")
+	// ErrDeadlock means that all ranks of a [Run] are blocked. It says who waits for whom.
+	ErrDeadlock = errors.New("deadlock")
+	// ErrAborted means that the job has ended: a rank failed, died or called Abort, or the context is done.
+	ErrAborted = errors.New("job aborted")
+)
+
+var errFinalized = errs.Invalid("mpi: the call comes after Finalize")
+
+func (e *engine) errorf(kind error, format string, args ...any) error {
+	return errs.New(kind, "mpi: rank %d: %s", e.rank, fmt.Sprintf(format, args...))
+}
+
+func invalid(format string, args ...any) error { return errs.Invalid("mpi: "+format, args...) }
+
+func aborted(cause error) error { return fmt.Errorf("mpi: %w: %w", ErrAborted, cause) }

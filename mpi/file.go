@@ -1,0 +1,138 @@
+package mpi
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/softhca/softhca/internal/errs"
+)
+
+// File is a file that the ranks of a communicator have opened together (MPI_File). Offsets count
+// bytes, and elements are stored as they are in memory. On several machines, all must see it at one path.
+//
+// A collective call that fails at one rank fails at all.
+type File struct {
+	comm *Comm // its own
+	file *os.File
+}
+
+// OpenFile opens a file at all ranks, with the flags and permissions of [os.OpenFile] (MPI_File_open).
+// Only rank 0 creates or truncates it.
+func OpenFile(c *Comm, name string, flag int, perm fs.FileMode) (*File, error) {
+	if flag&os.O_APPEND != 0 {
+		return nil, invalid("a file is written at offsets, so it cannot have O_APPEND; Size says where it ends")
+	}
+	own, err := c.Dup()
+	if err != nil {
+		return nil, err
+	}
+	f := &File{comm: own}
+	open := func(turn bool, flag int) (err error) {
+		if turn {
+			f.file, err = os.OpenFile(name, flag, perm)
+		}
+		return f.together(err)
+	}
+	if err = open(c.rank == 0, flag); err == nil {
+		err = open(c.rank != 0, flag&^(os.O_CREATE|os.O_EXCL|os.O_TRUNC))
+	}
+	if err != nil {
+		_ = f.file.Close() // it may be nil
+		return nil, errors.Join(err, own.Free())
+	}
+	return f, nil
+}
+
+// failure is an error as it travels between ranks.
+type failure struct {
+	errno int64
+	text  [248]byte
+}
+
+// together returns own or, if that is nil, the error of the lowest rank that has one.
+func (f *File) together(own error) error {
+	c := f.comm
+	first := []int{c.Size()}
+	if own != nil {
+		first[0] = c.rank
+	}
+	if err := planAllreduce(c, fileCall, nil, first, Min[int]()).run(); err != nil || first[0] == c.Size() {
+		return err
+	}
+	told, length := make([]failure, 1), []int{0}
+	if c.rank == first[0] {
+		told[0].errno, length[0] = int64(errs.Errno(own)), copy(told[0].text[:], own.Error())
+	}
+	if err := errors.Join(Bcast(c, told, first[0]), Bcast(c, length, first[0])); err != nil {
+		return err
+	}
+	if own != nil {
+		return fmt.Errorf("mpi: rank %d: %w", c.rank, own)
+	}
+	return errs.New(syscall.Errno(told[0].errno), "mpi: rank %d: %s", first[0], told[0].text[:length[0]])
+}
+
+// ReadAt reads into buf from an offset, and returns how many whole elements it got (MPI_File_read_at).
+// They are fewer only at the end of the file, which is no error.
+func ReadAt[T any](f *File, offset int64, buf []T) (int, error) {
+	el := elementOf[T]()
+	if el.err != nil {
+		return 0, el.err
+	}
+	n, err := f.file.ReadAt(bytesOf(buf), offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return n / el.size, err
+}
+
+// WriteAt writes buf at an offset (MPI_File_write_at).
+func WriteAt[T any](f *File, offset int64, buf []T) error {
+	if err := elementOf[T]().err; err != nil {
+		return err
+	}
+	_, err := f.file.WriteAt(bytesOf(buf), offset)
+	return err
+}
+
+// ReadAtAll is ReadAt at all ranks together (MPI_File_read_at_all).
+func ReadAtAll[T any](f *File, offset int64, buf []T) (int, error) {
+	n, err := ReadAt(f, offset, buf)
+	return n, f.together(err)
+}
+
+// WriteAtAll is WriteAt at all ranks together, and returns once all have written (MPI_File_write_at_all).
+func WriteAtAll[T any](f *File, offset int64, buf []T) error {
+	return f.together(WriteAt(f, offset, buf))
+}
+
+// Size returns the file's length in bytes (MPI_File_get_size).
+func (f *File) Size() (int64, error) {
+	info, err := f.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+// SetSize truncates or extends the file, at all ranks together (MPI_File_set_size).
+func (f *File) SetSize(size int64) error {
+	err := f.together(nil) // earlier writes come first
+	if err != nil {
+		return err
+	}
+	if f.comm.rank == 0 {
+		err = f.file.Truncate(size)
+	}
+	return f.together(err)
+}
+
+// Sync returns once what all ranks have written is on the storage device (MPI_File_sync).
+func (f *File) Sync() error { return f.together(f.file.Sync()) }
+
+// Close closes the file at all ranks together (MPI_File_close).
+func (f *File) Close() error { return errors.Join(f.together(f.file.Close()), f.comm.Free()) }

@@ -1,0 +1,229 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/pmi"
+	"github.com/softhca/softhca/internal/stall"
+	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/verbs"
+)
+
+// process is the job of a rank that is a process.
+type process struct {
+	launcher  *pmi.Client // nil in a world of one
+	informant atomic.Pointer[stall.Informant]
+	alone     atomic.Pointer[stall.Monitor]
+	closers   []func() error
+	ending    sync.Once
+	result    error
+}
+
+// launched is set once the launcher's socket has been used, which serves only once.
+var launched atomic.Bool
+
+// Init joins the job that a launcher has started, and returns its world (MPI_Init and
+// MPI_COMM_WORLD). With no launcher that is a world of one, which needs no daemon. The job is
+// aborted when ctx ends. Each rank must call Finalize before it exits.
+func Init(ctx context.Context, cfg *Config) (*Comm, error) {
+	settled, err := cfg.settle()
+	if err != nil {
+		return nil, err
+	}
+	p := new(process)
+	world, err := p.start(ctx, settled)
+	if err != nil {
+		_ = p.release()
+		return nil, err
+	}
+	world.process = p
+	p.watch(world.engine)
+	return world, nil
+}
+
+func numberFromEnvironment(variable string, least int) (int, error) {
+	n, err := strconv.Atoi(setting(variable))
+	if err != nil || n < least || n >= maxRanks {
+		return 0, invalid("%s is %q, which no launcher would set; start the program with hcarun, mpiexec, or srun --mpi=pmi2", variable, os.Getenv(variable))
+	}
+	return n, nil
+}
+
+// inherited returns a descriptor from the launcher, which the program's own children do not get.
+func (p *process) inherited(variable string) (*os.File, error) {
+	fd, err := numberFromEnvironment(variable, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := sys.FD(fd).Inherit(variable)
+	p.closers = append(p.closers, file.Close)
+	return file, os.Unsetenv(variable)
+}
+
+func (p *process) findPlace() (place, error) {
+	at := place{job: p, size: 1}
+	if launched.Load() {
+		return at, invalid("Init has been called already")
+	}
+	if setting(pmi.FDVariable) == "" {
+		for _, foreign := range []string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_PORT"} {
+			if os.Getenv(foreign) != "" {
+				return at, invalid("%s is set, so the launcher does not offer PMI-1 on a descriptor; use hcarun, MPICH's mpiexec, or srun --mpi=pmi2", foreign)
+			}
+		}
+		return at, nil
+	}
+	launched.Store(true)
+	var rankErr, sizeErr error
+	at.rank, rankErr = numberFromEnvironment(pmi.RankVariable, 0)
+	at.size, sizeErr = numberFromEnvironment(pmi.SizeVariable, at.rank+1)
+	socket, err := p.inherited(pmi.FDVariable)
+	if err = errors.Join(err, rankErr, sizeErr); err != nil {
+		return at, err
+	}
+	neighbours, err := numberFromEnvironment(pmi.LocalSizeVariable, 1)
+	if err != nil {
+		neighbours = at.size
+	}
+	if neighbours > runtime.NumCPU() {
+		at.manner = besideDaemon
+	}
+	if p.launcher, err = pmi.NewClient(socket); err != nil {
+		return at, fmt.Errorf("mpi: %w", err)
+	}
+	return at, nil
+}
+
+func (p *process) start(ctx context.Context, cfg Config) (*Comm, error) {
+	at, err := p.findPlace()
+	if err != nil {
+		return nil, err
+	}
+	if len(cfg.Devices) > 0 {
+		return join(ctx, at, cfg.Devices[at.rank%len(cfg.Devices)], cfg)
+	}
+	var where verbs.Config
+	if at.size == 1 && os.Getenv(ctl.SocketVariable) == "" {
+		host, err := hca.Start(nil)
+		if err != nil {
+			return nil, fmt.Errorf("mpi: %w", err)
+		}
+		p.closers, where.Socket = append(p.closers, host.Close), host.Socket()
+	}
+	device, err := verbs.Open(ctx, "", &where)
+	if err != nil {
+		return nil, fmt.Errorf("mpi: start rank %d: %w", at.rank, err)
+	}
+	p.closers = append(p.closers, device.Close)
+	return join(ctx, at, device, cfg)
+}
+
+// watch lets the launcher look for deadlocks, and a person for pending calls.
+func (p *process) watch(e *engine) {
+	status := func() stall.Status {
+		s := e.status()
+		s.Blocked = s.Blocked && !othersAtWork("")
+		return s
+	}
+	if socket, err := p.inherited(stall.Variable); err == nil {
+		p.informant.Store(stall.Inform(socket, status))
+	} else if e.size == 1 {
+		p.alone.Store(stall.NewMonitor(1, func(int) stall.Status { return status() }, func(report string) {
+			e.locked(func() { e.fail(deadlock(report)) })
+		}))
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, sys.InfoSignal)
+	e.workers.Go(func() {
+		defer signal.Stop(signals)
+		for {
+			select {
+			case <-signals:
+				_, _ = os.Stderr.WriteString(e.pending())
+			case <-e.ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+func (p *process) release() (err error) {
+	for i := len(p.closers) - 1; i >= 0; i-- {
+		err = errors.Join(err, p.closers[i]())
+	}
+	return err
+}
+
+// Finalize waits until all ranks have called it, and releases the rank's resources (MPI_Finalize). Call it on
+// what Init returned. If the rank has failed it returns why, and the launcher ends the job when the process exits.
+//
+// The ranks of a [Run] need not call it: there it does nothing.
+func (c *Comm) Finalize() error {
+	p := c.process
+	if p == nil {
+		if c.context != worldContext {
+			return invalid("Finalize must be called on the world, as Init returned it")
+		}
+		return nil
+	}
+	p.ending.Do(func() {
+		p.result = c.engine.finalize(c)
+		c.engine.close()
+		if p.result == nil && p.launcher != nil {
+			p.result = p.launcher.Finalize()
+		}
+		p.result = errors.Join(p.result, p.release())
+	})
+	return p.result
+}
+
+// The methods below make a process the job of its rank.
+
+func cardKey(rank int) string { return fmt.Sprint("softhca-", rank) }
+
+func (p *process) publish(rank int, card string) error {
+	if p.launcher == nil {
+		return nil
+	}
+	if err := p.launcher.Put(cardKey(rank), card); err != nil {
+		return err
+	}
+	return p.launcher.Barrier()
+}
+
+func (p *process) card(rank int) (string, error) { return p.launcher.Get(cardKey(rank)) }
+
+func (p *process) leave() error {
+	if p.launcher == nil {
+		return nil
+	}
+	return p.launcher.Barrier()
+}
+
+func (p *process) stalled(int) {
+	if informant := p.informant.Load(); informant != nil {
+		informant.Hint()
+	} else if monitor := p.alone.Load(); monitor != nil {
+		monitor.Hint(0)
+	}
+}
+
+func (p *process) failed(error) {} // its calls return the reason
+
+func (p *process) abort(status int, why error) {
+	_, _ = fmt.Fprintln(os.Stderr, why)
+	if p.launcher != nil {
+		p.launcher.Abort(status)
+	}
+	os.Exit(status)
+}

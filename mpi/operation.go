@@ -1,0 +1,202 @@
+package mpi
+
+// mode says what an operation is.
+type mode uint8
+
+const (
+	standard mode = iota
+	synchronous
+	buffered
+	ready
+	receiving
+	composite // its task does the work
+)
+
+// operation is a send, a receive, or something made of those, from its start until its result has been taken.
+type operation struct {
+	link   link[operation] // among posted receives, or those with data to move
+	comm   *Comm
+	peer   *peer // nil for any source
+	rank   int   // the peer's in comm, as it was given
+	header header
+	user   buffer
+	data   []byte // the user's bytes, or a packed copy
+	mode   mode
+	order  uint64
+	task   task
+	held   *region // by a persistent request
+
+	persistent bool
+	detached   bool      // nobody will take its result
+	attached   bool      // its data counts against the space for buffered sends
+	parent     *schedule // or nil
+
+	outcome
+}
+
+// outcome is what each start of an operation begins anew.
+type outcome struct {
+	steps                 int // still to take
+	meeting               *rendezvous
+	from                  *peer
+	tag                   int32
+	size                  int
+	err                   error
+	finished, borrowed    bool // borrowed: data is from the scratch
+	cancelling, cancelled bool
+}
+
+// task is an operation that is more than one message.
+type task interface {
+	start()
+	// awaited returns the ranks that it waits for, and what it is.
+	awaited() (ranks []int, what string)
+	free()
+}
+
+func (op *operation) other() *peer {
+	if op.mode == receiving {
+		return op.from
+	}
+	return op.peer
+}
+
+// Status describes a message (MPI_Status).
+type Status struct {
+	_           [0]func()
+	Source, Tag int
+	Count       int // in elements of the receive's type
+	Cancelled   bool
+}
+
+func emptyStatus() Status { return Status{Source: AnySource, Tag: AnyTag} }
+
+func (op *operation) status() Status {
+	switch {
+	case op.mode == receiving && op.rank == ProcNull:
+		return Status{Source: ProcNull, Tag: AnyTag}
+	case op.mode != receiving || op.from == nil:
+		return Status{Source: AnySource, Tag: AnyTag, Cancelled: op.cancelled}
+	}
+	s := Status{Source: op.rank, Tag: int(op.tag), Count: op.size}
+	if op.rank == AnySource {
+		s.Source = op.comm.group.rankOf(op.from.rank)
+	}
+	if size := op.user.element.size; size > 1 {
+		s.Count /= size
+	}
+	return s
+}
+
+// start begins an operation, or a persistent one again.
+func (e *engine) start(op *operation) {
+	switch {
+	case op.mode == composite:
+		op.task.start()
+	case op.rank == ProcNull:
+		e.finish(op)
+	case op.mode == buffered:
+		op.err = e.sendBuffered(op)
+		e.finish(op)
+	case op.mode == receiving:
+		e.stage(op)
+		e.postReceive(op)
+	default:
+		e.stage(op)
+		e.startSend(op)
+	}
+}
+
+// stage gives op its data in one piece.
+func (e *engine) stage(op *operation) {
+	if op.user.datatype == nil {
+		op.data = op.user.bytes
+	} else if op.data, op.borrowed = e.scratch.get(op.user.size()), true; op.mode != receiving {
+		op.user.pack(op.data)
+	}
+}
+
+func (e *engine) startSend(op *operation) {
+	if op.mode != synchronous && e.sendAtOnce(op.peer, &op.header, op.data) {
+		e.finish(op)
+		return
+	}
+	op.steps = 1
+	e.enqueue(op.peer, op)
+	e.flush(op.peer)
+}
+
+// step notes that one of the things that op waits for has happened.
+func (e *engine) step(op *operation) {
+	if op.steps--; op.steps == 0 {
+		e.finish(op)
+	}
+}
+
+func (e *engine) finish(op *operation) {
+	if op.meeting != nil {
+		e.unseat(op)
+	}
+	if op.borrowed {
+		e.giveBack(op)
+	}
+	if op.finished = true; op.parent != nil {
+		op.parent.childFinished()
+	}
+	if op.detached {
+		e.discard(op)
+	}
+	if e.sleepers.head != nil {
+		e.woken.Broadcast()
+	}
+}
+
+func (e *engine) giveBack(op *operation) {
+	if op.mode == receiving {
+		op.user.unpack(op.data[:op.size])
+	} else if op.attached {
+		e.attached.release(len(op.data))
+	}
+	e.scratch.put(op.data)
+}
+
+// discard releases an operation that is not under way.
+func (e *engine) discard(op *operation) {
+	if op.task != nil {
+		op.task.free()
+	}
+	e.cache.release(op.held)
+	e.operations.put(op)
+}
+
+// conclude waits for an operation of a blocking call, and releases it.
+func (e *engine) conclude(op *operation) (Status, error) {
+	if !op.finished {
+		if err := e.await(nil, op, func() bool { return op.finished }); err != nil {
+			return emptyStatus(), err
+		}
+	}
+	status, err := op.status(), op.err
+	if e.discard(op); e.err != nil {
+		err = e.err
+	}
+	return status, err
+}
+
+// cancel withdraws op if it has not been matched, and otherwise lets it go on.
+func (e *engine) cancel(op *operation) {
+	switch {
+	case op.finished || op.cancelling:
+	case op.mode == receiving:
+		if op.from == nil {
+			e.postsOf(op).remove(&op.link)
+			op.cancelled = true
+			e.finish(op)
+		}
+	case op.meeting != nil:
+		op.cancelling = true
+		e.tell(op.peer, cancelPacket, ticket{sender: op.meeting.seat}, nil)
+	default:
+		op.cancelling = true // in case it becomes an offer
+	}
+}

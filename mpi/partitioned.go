@@ -1,0 +1,299 @@
+package mpi
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+// terms is what each end of a partitioned request tells the other, once.
+type terms struct {
+	data, flags       uint64
+	dataKey, flagsKey verbs.RKey
+	size, partitions  int64
+	signature         uint64
+}
+
+// partitioned is the task of a partitioned request. Each round has a number. The receiver writes that
+// to the sender's first flag when it starts, and the sender to one of the receiver's for each partition that is whole.
+type partitioned struct {
+	op         *operation
+	sends      bool
+	own, other terms
+	handshake  [2]*operation // nil once over
+	flags      *verbs.MR
+	refusal    error // why the two ends do not fit
+
+	round   uint64
+	writes  int // in flight
+	done    int // partitions
+	invited bool
+
+	// Of a sender.
+	marked  []bool
+	queue   []int // in the order of their marking
+	written int   // bytes of the first that is not done
+	filled  []int // bytes, of each of the receiver's partitions
+	whole   []int // those that are full, and have yet to be told so
+}
+
+// PsendInit returns a persistent request that sends buf in equal partitions (MPI_Psend_init). It is
+// matched with a PrecvInit once. After each Start, [Request.Pready] writes each partition straight to the receiver.
+func PsendInit[T any](c *Comm, buf []T, partitions, dest, tag int) (*Request, error) {
+	return c.partition(bufferOf(buf), partitions, standard, dest, tag)
+}
+
+// PrecvInit is the other end of PsendInit (MPI_Precv_init). buf must be as long as the sender's, and may have other partitions.
+func PrecvInit[T any](c *Comm, buf []T, partitions, source, tag int) (*Request, error) {
+	return c.partition(bufferOf(buf), partitions, receiving, source, tag)
+}
+
+func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (*Request, error) {
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	op, err := c.prepare(&b, standard, rank, tag, nil)
+	if err != nil {
+		return nil, err
+	}
+	if count := len(b.bytes) / b.element.size; partitions < 1 || count%partitions != 0 || partitions > max(count, 1<<16) {
+		return nil, invalid("%d elements do not make %d equal partitions", count, partitions)
+	}
+	t := &partitioned{op: op, sends: m != receiving, marked: make([]bool, partitions)}
+	t.own = terms{size: int64(len(b.bytes)), partitions: int64(partitions), signature: uint64(b.element.signature)}
+	if len(b.bytes) > 0 {
+		if op.held, err = e.cache.acquire(b.bytes, !t.sends); err != nil {
+			return nil, err
+		}
+		data := op.held.remote(b.bytes)
+		t.own.data, t.own.dataKey = data.Addr, data.RKey
+	}
+	if t.flags, err = e.pd.AllocMR(8*partitions, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
+		e.discard(op)
+		return nil, err
+	}
+	e.pinned[t.flags] = struct{}{}
+	t.own.flags, t.own.flagsKey = t.flags.Addr(), t.flags.RKey()
+	if op.mode, op.task, op.data = composite, t, b.bytes; rank != ProcNull {
+		t.shakeHands()
+	}
+	return e.persist(op), nil
+}
+
+func (t *partitioned) shakeHands() {
+	e := t.op.comm.engine
+	out, in := uint64(toReceiverContext), uint64(toSenderContext)
+	if !t.sends {
+		out, in = in, out
+	}
+	for i, part := range [...]struct {
+		terms   *terms
+		mode    mode
+		context uint64
+	}{{&t.own, standard, out}, {&t.other, receiving, in}} {
+		op, _ := t.op.comm.prepare(&buffer{bytes: bytesAt(part.terms), element: byteElement}, part.mode, t.op.rank, int(t.op.header.tag), nil) // as checked
+		op.header.context += part.context
+		t.handshake[i] = op
+		e.start(op)
+	}
+	e.watch(t.op.peer)
+	e.nudge()
+}
+
+// agreed reports whether the handshake is over.
+func (t *partitioned) agreed() bool {
+	if t.handshake[0] == nil {
+		return true
+	}
+	if !t.handshake[0].finished || !t.handshake[1].finished {
+		return false
+	}
+	e := t.op.comm.engine
+	t.endHandshake()
+	switch {
+	case t.other.signature != t.own.signature && t.own.size > 0:
+		t.refusal = e.errorf(ErrType, "its partitioned request is of %v, and that of rank %d of %v", signature(t.own.signature), t.op.rank, signature(t.other.signature))
+	case t.other.size != t.own.size:
+		t.refusal = e.errorf(ErrTruncate, "its partitioned request has %d B, and that of rank %d has %d B; they must be equal", t.own.size, t.op.rank, t.other.size)
+	case t.sends:
+		t.filled = make([]int, t.other.partitions)
+	}
+	return true
+}
+
+func (t *partitioned) endHandshake() {
+	for i, op := range t.handshake {
+		if op != nil && op.finished {
+			op.comm.engine.discard(op)
+		} else if op != nil {
+			op.detached = true
+		}
+		t.handshake[i] = nil
+	}
+}
+
+func (t *partitioned) start() {
+	e := t.op.comm.engine
+	t.round++
+	t.done, t.invited, t.queue = 0, false, t.queue[:0]
+	clear(t.marked)
+	clear(t.filled)
+	if t.op.peer == nil {
+		e.finish(t.op)
+		return
+	}
+	e.polled = append(e.polled, t)
+	t.poll()
+}
+
+func (t *partitioned) poll() (moved bool) {
+	e := t.op.comm.engine
+	if !t.agreed() {
+		return false
+	}
+	if t.op.err = t.refusal; t.refusal == nil {
+		if t.sends {
+			moved = t.send()
+		} else {
+			moved = t.receive()
+		}
+		if t.done < len(t.marked) || t.writes+len(t.whole) > 0 {
+			return moved
+		}
+	}
+	e.polled = slices.DeleteFunc(e.polled, func(other *partitioned) bool { return other == t })
+	e.finish(t.op)
+	return true
+}
+
+func (t *partitioned) arrived(partition int) bool { return t.flags.Load64(8*partition) == t.round }
+
+func (t *partitioned) flag(index int) {
+	e, p := t.op.comm.engine, t.op.peer
+	e.writeWord(p, t.round, verbs.RemoteAddr{Addr: t.other.flags + uint64(8*index), RKey: t.other.flagsKey}, &t.writes)
+	e.wake(p)
+}
+
+func (t *partitioned) receive() (moved bool) {
+	if !t.invited && t.op.comm.engine.hasRoom(t.op.peer, 1) {
+		t.invited, moved = true, true
+		t.flag(0)
+	}
+	for ; t.done < len(t.marked) && t.arrived(t.done); t.done++ {
+		moved = true
+	}
+	return moved
+}
+
+func (t *partitioned) send() (moved bool) {
+	e := t.op.comm.engine
+	for ; (t.done < len(t.queue) || len(t.whole) > 0) && t.arrived(0) && e.hasRoom(t.op.peer, 1); moved = true {
+		if last := len(t.whole) - 1; last >= 0 {
+			t.flag(t.whole[last])
+			t.whole = t.whole[:last]
+		} else {
+			t.writePiece()
+		}
+	}
+	return moved
+}
+
+// writePiece writes as much of the next partition as lies in one of the receiver's.
+func (t *partitioned) writePiece() {
+	e, data := t.op.comm.engine, t.op.data
+	size, theirSize := len(data)/len(t.marked), len(data)/len(t.filled)
+	if size > 0 {
+		at := t.queue[t.done]*size + t.written
+		theirs := at / theirSize
+		piece := data[at:][:min(size-t.written, theirSize-at%theirSize, pieceSize)]
+		f := e.newFlight()
+		e.setList(t.op.held.sge(piece))
+		f.counter = &t.writes
+		t.writes++
+		e.post(t.op.peer, verbs.OpRDMAWrite, verbs.RemoteAddr{Addr: t.other.data + uint64(at), RKey: t.other.dataKey}, f)
+		if t.filled[theirs] += len(piece); t.filled[theirs] == theirSize {
+			t.whole = append(t.whole, theirs)
+		}
+		if t.written += len(piece); t.written < size {
+			return
+		}
+	}
+	t.written, t.done = 0, t.done+1
+	for theirs := 0; size == 0 && t.done == len(t.marked) && theirs < len(t.filled); theirs++ {
+		t.whole = append(t.whole, theirs)
+	}
+}
+
+func (t *partitioned) awaited() ([]int, string) {
+	what := fmt.Sprintf("%d more of its %d partitions", len(t.marked)-t.done, len(t.marked))
+	switch unmarked := slices.Index(t.marked, false); {
+	case t.handshake[0] != nil:
+		what = fmt.Sprint("the other end of its partitioned request with tag ", t.op.header.tag)
+	case t.sends && unmarked >= 0:
+		return nil, fmt.Sprint("its own Pready of partition ", unmarked)
+	case t.sends:
+		what = "the Start of the partitioned receive"
+	}
+	return []int{t.op.peer.rank}, what
+}
+
+func (t *partitioned) free() {
+	t.endHandshake()
+	t.op.comm.engine.unpin(t.flags)
+}
+
+// partitionOf returns the task of a partitioned request that has been started.
+func (r *Request) partitionOf(sends bool, partition int) (*partitioned, error) {
+	if err := r.engine.err; err != nil {
+		return nil, err
+	}
+	var t *partitioned
+	if r.op != nil {
+		t, _ = r.op.task.(*partitioned)
+	}
+	switch {
+	case t == nil || t.sends != sends || t.round == 0 || sends && !r.active:
+		return nil, invalid("Pready needs a request from PsendInit, and Parrived one from PrecvInit, that has been started")
+	case uint(partition) >= uint(len(t.marked)):
+		return nil, invalid("the partition is %d, and the request has %d", partition, len(t.marked))
+	}
+	return t, nil
+}
+
+// Pready says that partitions of a started PsendInit may be sent (MPI_Pready, and its list and range forms).
+func (r *Request) Pready(partitions ...int) error {
+	e := r.engine
+	e.lock()
+	defer e.unlock()
+	for _, partition := range partitions {
+		t, err := r.partitionOf(true, partition)
+		switch {
+		case err != nil:
+			return err
+		case t.marked[partition]:
+			return invalid("partition %d has been marked ready already", partition)
+		}
+		if t.marked[partition] = true; !t.op.finished {
+			t.queue = append(t.queue, partition)
+		}
+	}
+	e.progress(true)
+	e.nudge()
+	return e.err
+}
+
+// Parrived reports whether a partition of a started PrecvInit may be read (MPI_Parrived).
+func (r *Request) Parrived(partition int) (bool, error) {
+	e := r.engine
+	e.lock()
+	defer e.unlock()
+	t, err := r.partitionOf(false, partition)
+	if err == nil && !t.arrived(partition) {
+		err = e.poll()
+	}
+	if err != nil {
+		return false, err
+	}
+	return t.op.finished && t.refusal == nil || t.arrived(partition), t.refusal
+}

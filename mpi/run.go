@@ -1,0 +1,173 @@
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"runtime/pprof"
+	"sync"
+
+	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/stall"
+	"github.com/softhca/softhca/verbs"
+)
+
+const (
+	// maxGoroutineRanks stays within what a daemon gives one user.
+	maxGoroutineRanks = 2048
+	ranksPerDevice    = 128
+)
+
+// team is the job of ranks that are goroutines.
+type team struct {
+	ctx     context.Context // ends with the first failure
+	end     context.CancelCauseFunc
+	label   string
+	monitor *stall.Monitor
+	cards   []string
+	engines []*engine
+
+	published, joined, left *gate
+}
+
+// gate opens once all ranks have come to it.
+type gate struct {
+	mu      sync.Mutex
+	missing int
+	open    chan struct{}
+}
+
+func newGate(ranks int) *gate { return &gate{missing: ranks, open: make(chan struct{})} }
+
+func (g *gate) pass(ctx context.Context) error {
+	g.mu.Lock()
+	if g.missing--; g.missing == 0 {
+		close(g.open)
+	}
+	g.mu.Unlock()
+	select {
+	case <-g.open:
+		return nil
+	case <-ctx.Done():
+		return aborted(context.Cause(ctx))
+	}
+}
+
+// Run runs a job of n ranks as goroutines, and returns when all have. It needs no launcher and
+// no daemon, so it suits tests. main gets its rank's world, and need not call Finalize.
+//
+// The first rank that fails aborts the job, and Run returns its error. So does the end of ctx,
+// and a deadlock. n can be up to 2,048.
+func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) error {
+	settled, err := cfg.settle()
+	if err != nil {
+		return err
+	}
+	if n < 1 || n > maxGoroutineRanks {
+		return invalid("Run has %d ranks; it needs 1 to %d", n, maxGoroutineRanks)
+	}
+	if len(settled.Devices) == 0 {
+		host, err := hca.Start(nil)
+		if err != nil {
+			return fmt.Errorf("mpi: %w", err)
+		}
+		defer host.Close()
+		for range (n + ranksPerDevice - 1) / ranksPerDevice {
+			device, err := verbs.Open(ctx, "", &verbs.Config{Socket: host.Socket()})
+			if err != nil {
+				return fmt.Errorf("mpi: %w", err)
+			}
+			defer device.Close()
+			settled.Devices = append(settled.Devices, device)
+		}
+	}
+
+	t := &team{
+		label: fmt.Sprintf("%x", rand.Uint64()), cards: make([]string, n), engines: make([]*engine, n),
+		published: newGate(n), joined: newGate(n), left: newGate(n),
+	}
+	t.ctx, t.end = context.WithCancelCause(ctx)
+	defer t.end(nil)
+	t.monitor = stall.NewMonitor(n, t.status, func(report string) { t.end(deadlock(report)) })
+	var ranks sync.WaitGroup
+	for rank := range n {
+		ranks.Add(1)
+		go t.play(rank, settled, main, &ranks)
+	}
+	ranks.Wait()
+	// No rank closes before all have ended, or the others would take that for the cause.
+	err = context.Cause(t.ctx)
+	t.close()
+	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		return aborted(err)
+	}
+	return err
+}
+
+func deadlock(report string) error { return errs.New(ErrDeadlock, "mpi: %s", report) }
+
+func (t *team) play(rank int, cfg Config, main func(*Comm) error, ranks *sync.WaitGroup) {
+	defer ranks.Done()
+	err := fmt.Errorf("mpi: rank %d ended without returning, as by t.Fatal", rank)
+	defer func() { t.failed(err) }()
+
+	at := place{job: t, rank: rank, size: len(t.cards)}
+	if at.size > runtime.GOMAXPROCS(0) || len(cfg.Devices) > 1 {
+		at.manner = amongRanks
+	}
+	world, joinErr := join(t.ctx, at, cfg.Devices[rank%len(cfg.Devices)], cfg)
+	if joinErr == nil {
+		t.engines[rank] = world.engine
+		joinErr = t.joined.pass(t.ctx)
+	}
+	if joinErr != nil {
+		err = joinErr
+		return
+	}
+	pprof.SetGoroutineLabels(pprof.WithLabels(t.ctx, pprof.Labels(jobLabel, t.label)))
+	if err = main(world); err != nil {
+		err = fmt.Errorf("rank %d: %w", rank, err)
+		return
+	}
+	err = world.engine.finalize(world)
+}
+
+func (t *team) close() {
+	for _, e := range t.engines {
+		if e != nil {
+			e.locked(func() { e.leaving = true })
+		}
+	}
+	for _, e := range t.engines {
+		if e != nil {
+			e.close()
+		}
+	}
+}
+
+func (t *team) status(rank int) stall.Status {
+	s := t.engines[rank].status()
+	s.Blocked = s.Blocked && (rank < len(t.engines)-1 || !othersAtWork(t.label))
+	return s
+}
+
+// The methods below make a team the job of its ranks.
+
+func (t *team) publish(rank int, card string) error {
+	t.cards[rank] = card
+	return t.published.pass(t.ctx)
+}
+
+func (t *team) card(rank int) (string, error) { return t.cards[rank], nil }
+func (t *team) leave() error                  { return t.left.pass(t.ctx) }
+func (t *team) stalled(rank int)              { t.monitor.Hint(rank) }
+func (t *team) abort(_ int, why error)        { t.end(why) }
+
+func (t *team) failed(why error) {
+	if why != nil {
+		t.end(why)
+	}
+}

@@ -1,0 +1,166 @@
+package mpi
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+// Win is memory that each rank of a communicator opens to the others (MPI_Win). They read, write and
+// update it by RDMA, and its owner takes no part. Offsets count elements.
+//
+// Access needs an epoch: between two calls of Fence, between Start and Complete, or under a lock.
+type Win[T any] struct {
+	window
+	local []T
+}
+
+// window is a Win, whatever its elements.
+type window struct {
+	comm          *Comm // its own
+	element       *element
+	data, control *verbs.MR
+	targets       []target
+	busy          []int // the targets that may have operations in flight
+
+	fenced, lockedAll, freed bool
+	accessing                *Group     // between Start and Complete
+	exposed                  []*Request // between Post and Wait
+	exposing                 bool
+}
+
+// The words of a window's control region.
+const (
+	lockAt       = 0 // counts shared holders, and has exclusiveBit
+	updateLockAt = 8 // held for an update that no atomic can do
+	controlSize  = 16
+)
+
+// exposure is what the ranks tell each other of their part of a window.
+type exposure struct {
+	data, control       uint64
+	dataKey, controlKey verbs.RKey
+	size                int64 // negative if the rank has failed
+}
+
+type target struct {
+	exposure
+	flying int
+	busy   bool
+	lock   heldLock
+}
+
+// WinCreate makes a window of each rank's buf, which may be empty (MPI_Win_create). Each access
+// costs a system call, and atomics go through the daemon, so WinAllocate is several times faster.
+func WinCreate[T any](c *Comm, buf []T) (*Win[T], error) {
+	return newWin[T](c, func(e *engine) (*verbs.MR, int, error) {
+		mr, err := e.pd.RegMR(bytesOf(buf), verbs.MRAttr{Access: windowAccess})
+		return mr, len(buf), err
+	})
+}
+
+// WinAllocate makes a window of n zeroed elements at this rank (MPI_Win_allocate), which [Win.Local] returns.
+func WinAllocate[T any](c *Comm, n int) (*Win[T], error) {
+	return newWin[T](c, func(e *engine) (*verbs.MR, int, error) {
+		mr, err := e.allocElements(elementOf[T](), n, windowAccess)
+		return mr, n, err
+	})
+}
+
+const windowAccess = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic
+
+func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Win[T], error) {
+	e, w := c.engine, &Win[T]{window: window{element: elementOf[T]()}}
+	if w.element.err != nil {
+		return nil, w.element.err
+	}
+	all := make([]exposure, c.Size())
+	var own error
+	e.locked(func() {
+		var n int
+		var dataErr, controlErr error
+		w.data, n, dataErr = register(e)
+		w.control, controlErr = e.pd.AllocMR(controlSize, windowAccess)
+		for _, mr := range []*verbs.MR{w.data, w.control} {
+			if mr != nil {
+				e.pinned[mr] = struct{}{}
+			}
+		}
+		if own, all[c.rank].size = errors.Join(dataErr, controlErr), -1; own == nil {
+			w.local = sliceOf[T](w.data.Bytes())[:n]
+			all[c.rank] = exposure{w.data.Addr(), w.control.Addr(), w.data.RKey(), w.control.RKey(), int64(n * w.element.size)}
+		}
+	})
+	err := planAllgather(c, winCall, nil, all, blocks{}).run()
+	for rank, x := range all {
+		if w.targets = append(w.targets, target{exposure: x}); x.size < 0 && err == nil {
+			err = cmp.Or(own, invalid("rank %d could not make its part of the window", rank))
+		}
+	}
+	if err != nil {
+		e.locked(func() { w.release(e) })
+		return nil, err
+	}
+	w.comm = c.derive(0, c.group)
+	return w, nil
+}
+
+func (w *window) release(e *engine) {
+	for _, mr := range []*verbs.MR{w.data, w.control} {
+		if mr != nil {
+			e.unpin(mr)
+		}
+	}
+	w.freed = true
+}
+
+// Local returns the rank's own part. That of WinAllocate must not be touched after Free, or after the rank has ended.
+func (w *Win[T]) Local() []T { return w.local }
+
+// Free releases the window, once all ranks have called it (MPI_Win_free).
+func (w *window) Free() error {
+	e := w.comm.engine
+	e.lock()
+	err := w.requireNoEpoch("Free")
+	if err == nil {
+		err = w.flushAll()
+	}
+	if e.unlock(); err != nil {
+		return err
+	}
+	if err := w.comm.synchronise(winFreeCall).run(); err != nil {
+		return err
+	}
+	e.locked(func() { w.release(e) })
+	return w.comm.Free()
+}
+
+func (w *window) usable() error {
+	if w.freed && w.comm.engine.err == nil {
+		return invalid("the window has been freed")
+	}
+	return w.comm.engine.err
+}
+
+// locate checks an access of n bytes, and returns where that begins.
+func (w *window) locate(rank, offset, n int) (*target, verbs.RemoteAddr, error) {
+	var nowhere verbs.RemoteAddr
+	if w.freed || w.comm.engine.err != nil || rank == ProcNull {
+		return nil, nowhere, w.usable()
+	}
+	if uint(rank) >= uint(len(w.targets)) {
+		return nil, nowhere, w.comm.checkRank("target", rank)
+	}
+	t, size := &w.targets[rank], w.element.size
+	if uint64(offset) > uint64(t.size) || int64(offset*size+n) > t.size {
+		return nil, nowhere, invalid("%d elements at offset %d do not lie in the window of rank %d, which has %d", n/size, offset, rank, int(t.size)/size)
+	}
+	if t.lock == unlocked && !w.fenced && !w.lockedAll && (w.accessing == nil || w.comm.group.Translate(rank, w.accessing) == Undefined) {
+		return nil, nowhere, invalid("no epoch is open for rank %d; call Fence, Start or Lock first", rank)
+	}
+	if !t.busy {
+		t.busy, w.busy = true, append(w.busy, rank)
+	}
+	return t, verbs.RemoteAddr{Addr: t.data + uint64(offset*size), RKey: t.dataKey}, nil
+}

@@ -1,0 +1,149 @@
+package mpi
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+// place is a rank's place in its job.
+type place struct {
+	job        job
+	rank, size int
+	manner     manner
+}
+
+// join starts a rank, and returns its world once all ranks have. The job ends when ctx does.
+func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Comm, error) {
+	e := &engine{
+		Config: cfg, job: at.job, rank: at.rank, size: at.size, manner: at.manner, device: device,
+		peers: make([]*peer, at.size), byQPN: map[verbs.QPN]*peer{}, comms: map[uint64]*Comm{}, pinned: map[*verbs.MR]struct{}{}, kick: make(chan struct{}, 1),
+	}
+	e.woken.L, e.tally.began = &e.mu, time.Now()
+	e.host, _ = os.Hostname() // it is only for messages
+	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
+	world := e.newComm(worldContext, &Group{size: at.size, me: at.rank}, at.rank)
+	var card string
+	err := e.open()
+	if err == nil {
+		e.cache.pd, e.cache.limit = e.pd, cfg.Cache
+		card, err = e.listen()
+	}
+	if err == nil {
+		for _, work := range []func(){e.acceptAll, e.listenForEvents, e.drive, func() { e.obey(ctx) }} {
+			e.workers.Go(work)
+		}
+		err = at.job.publish(at.rank, card)
+	}
+	if err != nil {
+		e.close()
+		return nil, fmt.Errorf("mpi: start rank %d: %w", at.rank, err)
+	}
+	return world, nil
+}
+
+func (e *engine) obey(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+		e.locked(func() { e.fail(aborted(context.Cause(ctx))) })
+	case <-e.ctx.Done():
+	}
+}
+
+// finalize returns once all ranks have called it, and nothing that they need is left to send.
+func (e *engine) finalize(world *Comm) error {
+	if err := world.detachBuffer(false); err != nil {
+		return err
+	}
+	if err := world.synchronise(finalizeCall).run(); err != nil {
+		return err
+	}
+	e.lock()
+	err := e.await(nil, nil, e.drained)
+	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
+		if l.item.header.flags&readyFlag != 0 {
+			err = e.notReady(l.item)
+		}
+	}
+	if e.leaving = err == nil; e.Trace != nil {
+		e.traceSummary()
+	}
+	e.kickDriver()
+	if e.unlock(); err != nil {
+		return err
+	}
+	// Only then is it certain that all have got what this rank has sent.
+	return e.job.leave()
+}
+
+func (e *engine) drained() bool {
+	for _, p := range e.backlog {
+		if p.queue.head != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// Abort ends the whole job (MPI_Abort). A process exits with status, which its launcher passes
+// on. In a [Run] it returns an error that matches ErrAborted, as the calls of all ranks then do.
+func (c *Comm) Abort(status int) error {
+	e := c.engine
+	why := e.errorf(ErrAborted, "it called Abort with status %d", status)
+	e.job.abort(status, why)
+	e.locked(func() { e.fail(why) })
+	return why
+}
+
+// Wtime returns a time in seconds, of which only differences mean anything (MPI_Wtime). All ranks on a machine share its clock.
+func (c *Comm) Wtime() float64 { return float64(c.engine.device.Now()) / 1e9 }
+
+// ProcessorName returns the name of the rank's host (MPI_Get_processor_name).
+func (c *Comm) ProcessorName() string { return c.engine.host }
+
+// Alloc returns n zeroed elements of registered memory (MPI_Alloc_mem). Peers on the same host
+// copy to and from it without a system call. It lasts until [Free] or the end of the rank.
+func Alloc[T any](c *Comm, n int) ([]T, error) {
+	e, el := c.engine, elementOf[T]()
+	e.lock()
+	defer e.unlock()
+	mr, err := e.allocElements(el, n, verbs.AccessLocalWrite|verbs.AccessRemoteRead|verbs.AccessRemoteWrite)
+	if err != nil {
+		return nil, err
+	}
+	e.cache.adopt(mr, true).allocated = true
+	return sliceOf[T](mr.Bytes())[:n], nil
+}
+
+func (e *engine) allocElements(el *element, n int, access verbs.Access) (*verbs.MR, error) {
+	switch {
+	case e.err != nil:
+		return nil, e.err
+	case el.err != nil:
+		return nil, el.err
+	case n < 0 || uint64(n) > e.device.Info().MaxMRSize/uint64(el.size):
+		return nil, invalid("cannot allocate %d elements of %d B", n, el.size)
+	}
+	return e.pd.AllocMR(max(n, 1)*el.size, access)
+}
+
+// Free releases what Alloc returned (MPI_Free_mem), which must not be touched again.
+func Free[T any](c *Comm, memory []T) error {
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	for _, r := range e.cache.regions {
+		switch {
+		case !r.allocated || r.start != addressOf(bytesOf(memory)):
+		case r.users > 1:
+			return invalid("the memory is still in use by a request; wait for that, or free it")
+		default:
+			e.cache.drop(r)
+			return nil
+		}
+	}
+	return invalid("the memory is not what Alloc returned, or has been freed")
+}
