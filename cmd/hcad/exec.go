@@ -2,24 +2,16 @@ package main
 
 import (
 	"errors"
-	"io/fs"
 	"log/slog"
 	"os"
 	"os/exec"
-	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/softhca/softhca/internal/child"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
-)
-
-// The statuses that shells give.
-const (
-	cannotRun  cli.ExitCode = 126
-	notFound   cli.ExitCode = 127
-	signalBase cli.ExitCode = 128
 )
 
 func execCommand() *cobra.Command {
@@ -32,11 +24,18 @@ which stops when the command ends. Only warnings are logged; they say why a
 queue pair failed.
 
 Signals are passed on to the command. The exit status is the command's: 128+n
-if signal n ended it, 127 if it was not found, and 126 if it could not be run.`,
-		Example: "  hcad exec -- go test ./...\n  hcad exec --direct=false -- ./server --port 7471",
+if signal n ended it, 127 if it was not found, and 126 if it could not be run.
+
+Under an MPI launcher, which sets $PMI_RANK or $PMI_FD, the ranks of a machine
+share one daemon, which stops when the last of them ends.`,
+		Example: "  hcad exec -- go test ./...\n  hcad exec --direct=false -- ./server --port 7471\n" +
+			"  mpiexec -f hosts hcad exec --listen 10.0.0.0/24 -- ./stencil",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cli.Usage("exec needs a command to run")
+			}
+			if shared, err := executeShared(&opts, args); shared {
+				return err
 			}
 			return execute(cmd, &opts, args)
 		},
@@ -48,12 +47,7 @@ if signal n ended it, 127 if it was not found, and 126 if it could not be run.`,
 
 func execute(cmd *cobra.Command, opts *options, args []string) error {
 	// From before the socket exists, so that no signal can leave it behind.
-	signals := make(chan os.Signal, len(passedOn))
-	for _, s := range passedOn {
-		if !signal.Ignored(s) { // under nohup, say: the command should inherit that
-			signal.Notify(signals, s)
-		}
-	}
+	signals := child.CatchSignals()
 	host, err := opts.start(opts.socket, opts.logger())
 	if err != nil {
 		return err
@@ -70,38 +64,29 @@ func execute(cmd *cobra.Command, opts *options, args []string) error {
 
 // runChild runs a command to its end. The error says why it could not.
 func runChild(args []string, socket string, signals <-chan os.Signal) (cli.ExitCode, error) {
-	child := exec.Command(args[0], args[1:]...)
-	if errors.Is(child.Err, exec.ErrDot) {
-		child.Err = nil // the user's PATH is followed as a shell would
+	command := exec.Command(args[0], args[1:]...)
+	if errors.Is(command.Err, exec.ErrDot) {
+		command.Err = nil // the user's PATH is followed as a shell would
 	}
-	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-	child.Env = append(os.Environ(), ctl.SocketVariable+"="+socket)
-	if err := child.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return notFound, err
-	} else if err != nil {
-		return cannotRun, err
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	command.Env = append(os.Environ(), ctl.SocketVariable+"="+socket)
+	if err := command.Start(); err != nil {
+		return child.StartStatus(err), err
 	}
 
 	done := make(chan error, 1)
-	go func() { done <- child.Wait() }()
+	go func() { done <- command.Wait() }()
 	for {
 		select {
 		case s := <-signals:
-			if !sentByTerminal(s, child.Process.Pid) {
-				_ = child.Process.Signal(s) // fails only if it has just ended
+			if !child.SentByTerminal(s, command.Process.Pid) {
+				_ = command.Process.Signal(s) // fails only if it has just ended
 			}
 		case err := <-done:
-			if child.ProcessState == nil {
+			if command.ProcessState == nil {
 				return 1, err
 			}
-			return exitStatus(child.ProcessState), nil
+			return child.Status(command.ProcessState.Sys().(syscall.WaitStatus)), nil
 		}
 	}
-}
-
-func exitStatus(state *os.ProcessState) cli.ExitCode {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return signalBase + cli.ExitCode(status.Signal())
-	}
-	return cli.ExitCode(state.ExitCode())
 }

@@ -28,6 +28,12 @@ func Usage(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
 
+// IsUsage reports whether err is, or wraps, one from Usage.
+func IsUsage(err error) bool {
+	_, usage := errors.AsType[usageError](err)
+	return usage
+}
+
 // Main runs root on the process's arguments, and exits. It prints an error
 // once, as "name: words". The status is 2 for a usage error, which includes
 // whatever cobra refuses before RunE, and 1 for any other.
@@ -56,7 +62,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 		return int(code)
 	}
 	root.PrintErrf("%s: %v\n", root.Name(), err)
-	if _, usage := errors.AsType[usageError](err); usage || !started {
+	if IsUsage(err) || !started {
 		root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2
 	}

@@ -1,19 +1,23 @@
-package main
+package child
 
 import (
 	"os"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 )
 
-// passedOn are the signals that "hcad exec" hands to its command.
+// The signal for a parent's death belongs to threads: it comes when the one that forked
+// ends, and is forgotten when another than the first calls exec. So main stays on the first.
+func init() { runtime.LockOSThread() }
+
 var passedOn = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
 
-// sentByTerminal reports whether the child has had s already. A terminal sends
+// SentByTerminal reports whether the child has had s already. A terminal sends
 // Ctrl-C and Ctrl-\ to its whole foreground group, and many programs take a second
 // one as an order to quit without cleaning up. Go does not tell who sent a signal,
 // so in the foreground these two are taken to come from the keyboard.
-func sentByTerminal(s os.Signal, child int) bool {
+func SentByTerminal(s os.Signal, child int) bool {
 	if s != unix.SIGINT && s != unix.SIGQUIT {
 		return false
 	}
