@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/softhca/softhca/internal/child"
+)
+
+// What happens to the processes that are left, counted from the end of the job.
+const (
+	// termAfter lets ranks that fail together all say why.
+	termAfter   = 400 * time.Millisecond
+	killAfter   = time.Second
+	giveUpAfter = 10 * time.Second
+	lookEvery   = 20 * time.Millisecond
+	// lastOutputWait is how long a job that was told to stop waits for a reader of its output.
+	lastOutputWait = time.Second
+)
+
+// ending is the progress in getting rid of a job's processes.
+type ending struct {
+	since      time.Time
+	tick       <-chan time.Time
+	looked     time.Time
+	terminated bool
+	killing    bool // at once
+	survivors  []process
+}
+
+func (e *ending) begun() bool { return e.tick != nil }
+
+// end begins the end of the job. Only the first reason counts.
+func (j *job) end(why *verdict) {
+	if !j.ending.begun() {
+		j.verdict, j.ending.since, j.ending.tick = why, time.Now(), time.Tick(lookEvery)
+	}
+}
+
+func (j *job) kill(cause syscall.Signal) {
+	j.end(&verdict{status: child.SignalStatus(cause)})
+	j.ending.killing = true
+}
+
+// over takes the ending's next step, and reports whether it is complete.
+func (j *job) over() bool {
+	e := &j.ending
+	if !e.begun() {
+		return false
+	}
+	children, ranks := reap(j.noteExit), slices.ContainsFunc(j.ranks, (*rank).running)
+	if !children || time.Since(e.looked) < lookEvery/2 {
+		return !children && !ranks
+	}
+	left := survey().below(os.Getpid(), process.isSharedDaemon)
+	e.looked = time.Now()
+	switch age := e.looked.Sub(e.since); {
+	case age > giveUpAfter && e.terminated:
+		e.survivors = left
+		return true
+	case age > killAfter || e.killing:
+		j.signalLeft(left, unix.SIGKILL)
+	case age > termAfter && !e.terminated:
+		j.signalLeft(left, unix.SIGTERM)
+	}
+	return len(left) == 0 && !ranks
+}
+
+func (j *job) signalLeft(left []process, s syscall.Signal) {
+	if !j.ending.terminated {
+		j.acquitRunning()
+	}
+	j.ending.terminated = true
+	signalAll(left, s)
+}
+
+// conclude returns why the job ended.
+func (j *job) conclude() verdict {
+	if j.verdict != nil {
+		return *j.verdict
+	}
+	r := j.culprit()
+	if r == nil {
+		return verdict{}
+	}
+	v := *r.failure()
+	if r.status.Signaled() && j.passed[r.status.Signal()] {
+		v.words = "" // the user knows
+	}
+	return v
+}
+
+// finish stops the daemon, forwards the last output, and says why the job ended.
+func (j *job) finish() error {
+	v := j.conclude()
+	done := make(chan verdict, 1)
+	go func(v verdict) {
+		var troubles []string
+		if j.host != nil {
+			if err := j.host.Close(); err != nil {
+				troubles = append(troubles, err.Error())
+			}
+		}
+		for _, p := range j.ending.survivors {
+			troubles = append(troubles, fmt.Sprintf("process %d cannot be killed, and is left behind", p.pid))
+		}
+		if j.output.drain(); v == (verdict{}) {
+			v = *cmp.Or(j.output.failure(), &v)
+		}
+		for _, words := range append(troubles, v.words) {
+			j.output.say(words)
+		}
+		done <- v
+	}(v)
+
+	// A reader that has stopped reading must not keep hcarun from being ended.
+	var limit <-chan time.Time
+	for {
+		if limit == nil && (j.ending.killing || j.passed[unix.SIGINT] || j.passed[unix.SIGTERM] || j.passed[unix.SIGHUP] || j.passed[unix.SIGQUIT]) {
+			limit = time.After(lastOutputWait)
+		}
+		select {
+		case v := <-done:
+			return v.status
+		case o, alive := <-j.orders:
+			j.obey(o, alive)
+		case <-limit:
+			return cmp.Or(v.status, 1)
+		}
+	}
+}
