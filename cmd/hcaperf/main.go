@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -23,6 +24,7 @@ func main() {
 the data that they move. With no TEST, run them all.
 
 Tests: ` + strings.Join(testNames(), " ") + `
+Under hcarun: ` + strings.Join(mpiTestNames(), " ") + `
 
 Latency is one way, as half of a ping-pong, for writes and sends, and a round
 trip for reads and atomics. hcaperf uses the daemon at $HCAD_SOCKET if that is
@@ -33,9 +35,9 @@ ADDR" on the other. Only UDP port 4791 need be open. ADDR is HOST or HOST:PORT,
 where PORT is one of rdma_cm, ` + defaultPort + ` by default. For --serve, HOST can also be
 an interface or a subnet. The server takes one client after another, from
 anywhere, until it is interrupted.`,
-		Example:   "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap\n  hcaperf --serve eth0\n  hcaperf --connect 10.0.0.1 write_bw",
+		Example:   "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap\n  hcaperf --serve eth0\n  hcaperf --connect 10.0.0.1 write_bw\n  hcarun -np 2 hcaperf mpi_lat mpi_bw",
 		Args:      cobra.ArbitraryArgs,
-		ValidArgs: testNames(),
+		ValidArgs: append(testNames(), mpiTestNames()...),
 		RunE:      o.run,
 	}
 	flags := root.Flags()
@@ -68,14 +70,17 @@ anywhere, until it is interrupted.`,
 }
 
 func (o *options) run(cmd *cobra.Command, names []string) error {
+	if o.allSizes && !cmd.Flags().Changed("duration") {
+		o.duration /= 5
+	}
+	if slices.ContainsFunc(names, isMPITest) {
+		return o.runMPI(cmd, names)
+	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 	defer stop()
 	given := cmd.Flags().Changed
 	if err := o.checkRole(cmd, names); err != nil {
 		return err
-	}
-	if o.allSizes && !given("duration") {
-		o.duration /= 5
 	}
 	jobs, err := o.jobs(names, given("size"))
 	switch out := newPrinter(o, cmd.OutOrStdout(), cmd.ErrOrStderr()); {

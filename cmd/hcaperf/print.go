@@ -17,15 +17,16 @@ type result struct {
 	Rate      float64 `json:"mmsgs_per_s,omitempty"`
 }
 
-func newResult(j job, o outcome) result {
-	r, seconds := result{Test: j.Test, Bytes: j.Size}, o.Elapsed.Seconds()/float64(o.Iters)
-	switch findTest(j.Test).figure {
+// figures returns what the seconds for one iteration mean.
+func figures(test string, f figure, size int, seconds float64) result {
+	r := result{Test: test, Bytes: size}
+	switch f {
 	case oneWay:
 		r.Latency = seconds / 2 * 1e6
 	case roundTrip:
 		r.Latency = seconds * 1e6
 	case bandwidth:
-		r.Bandwidth, r.Rate = float64(j.Size)/seconds/1e9, 1/seconds/1e6
+		r.Bandwidth, r.Rate = float64(size)/seconds/1e9, 1/seconds/1e6
 	}
 	return r
 }
@@ -41,7 +42,7 @@ func newPrinter(o *options, out, notes io.Writer) *printer {
 }
 
 func (p *printer) print(j job, o outcome) error {
-	r, lane := newResult(j, o), "direct"
+	lane := "direct"
 	switch {
 	case o.UDP:
 		lane = "udp"
@@ -50,13 +51,17 @@ func (p *printer) print(j job, o outcome) error {
 	case o.Daemon > o.Direct/100:
 		lane = "mixed"
 	}
+	if p.options.json && lane != "direct" && !j.Crowded {
+		_, _ = fmt.Fprintf(p.notes, "hcaperf: %v: the daemon executed %d of %d requests\n", j, o.Daemon, o.Daemon+o.Direct)
+	}
+	return p.row(figures(j.Test, findTest(j.Test).figure, j.Size, o.Elapsed.Seconds()/float64(o.Iters)), lane)
+}
+
+func (p *printer) row(r result, lane string) error {
 	if p.options.json {
-		if lane != "direct" && !j.Crowded {
-			_, _ = fmt.Fprintf(p.notes, "hcaperf: %v: the daemon executed %d of %d requests\n", j, o.Daemon, o.Daemon+o.Direct)
-		}
 		return json.NewEncoder(p.out).Encode(r)
 	}
-	const row = "%-10s %10v %14s %10s %10s  %s\n"
+	const row = "%-13s %10v %14s %10s %10s  %s\n"
 	if !p.begun {
 		p.begun = true
 		if _, err := fmt.Fprintf(p.out, row, "test", "bytes", "latency (µs)", "GB/s", "Mmsg/s", "lane"); err != nil {
