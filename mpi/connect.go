@@ -152,8 +152,13 @@ func (e *engine) lost(p *peer, cause error) {
 	if errors.Is(cause, rdmacm.ErrDisconnected) {
 		cause = errors.New("its process has ended without Finalize")
 	}
-	e.fail(e.errorf(ErrAborted, "%v is lost: %v", p, cause))
+	e.fail(peerLost{e.errorf(ErrAborted, "%v is lost: %v", p, cause)})
 }
+
+// peerLost marks a failure that only follows from another rank's.
+type peerLost struct{ error }
+
+func (l peerLost) Unwrap() error { return l.error }
 
 // tune replaces the timers that rdma_cm has chosen.
 func tune(qp *verbs.QP, local bool) error {

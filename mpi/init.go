@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
@@ -218,7 +219,15 @@ func (p *process) stalled(int) {
 	}
 }
 
-func (p *process) failed(error) {} // its calls return the reason
+// headStart lets a rank that has failed exit before those that fail because of it, since launchers blame the first.
+const headStart = 200 * time.Millisecond
+
+// failed need not tell anyone: the rank's calls return the reason.
+func (p *process) failed(why error) {
+	if _, follows := errors.AsType[peerLost](why); follows {
+		time.Sleep(headStart)
+	}
+}
 
 func (p *process) abort(status int, why error) {
 	_, _ = fmt.Fprintln(os.Stderr, why)

@@ -43,6 +43,7 @@ func linger() { time.Sleep(time.Hour) }
 func useDaemon() { check(must(verbs.Open(context.Background(), "", nil)).Close()) }
 
 var roles = map[string]func(rank int, args []string){
+	"mpi": mpiRank,
 	// Each rank says which daemon it has, and which its neighbour has.
 	"meet": func(rank int, _ []string) {
 		useDaemon()
