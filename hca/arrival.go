@@ -39,7 +39,7 @@ func (a *adapter) takeIn(p *port, packets []udp.Packet) {
 // answer sends the responses that q owes, or as many as cannot hold the loop up.
 func (a *adapter) answer(q *queuePair) {
 	p := &a.packet
-	for spent := uint64(0); spent < bytesPerTurn/4 && !(q.machine.OwesData() && q.waitsForRoom()) && q.machine.NextResponse(p); {
+	for spent := uint64(0); spent < bytesPerTurn/4 && (!q.machine.OwesData() || !q.waitsForRoom()) && q.machine.NextResponse(p); {
 		spent += packetCost + p.Length
 		a.transmit(q, q.far, p)
 	}

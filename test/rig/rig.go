@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -48,9 +49,13 @@ func Program(t testing.TB, name string) string {
 	t.Helper()
 	buildMu.Lock()
 	defer buildMu.Unlock()
-	_, _ = os.ReadDir(filepath.Join(Root(), name)) // so that the test cache notices changes
 	built := filepath.Join(binDir, path.Base(name))
 	if _, err := os.Stat(built); err != nil {
+		list := exec.Command("go", "list", "-deps", "-f", "{{if .Module}}{{if .Module.Main}}{{.Dir}}{{end}}{{end}}", "./"+name)
+		list.Dir = Root()
+		for dir := range strings.Lines(Run(t, list)) {
+			_, _ = os.ReadDir(strings.TrimSpace(dir)) // so that the test cache notices changes to it
+		}
 		build := exec.Command("go", "build", "-buildvcs=false", "-o", built, "./"+name)
 		build.Dir = Root()
 		Run(t, build)
