@@ -40,9 +40,10 @@ type Lane struct {
 	route     route
 	refused   uint32 // a route that could not be set up
 
-	stintEnd   uint64 // in packets
-	delivering bool   // it holds the lock on the peer's completion queue
-	urgent     bool   // one of the completions that it has put there is solicited
+	written, stride uintptr // of the last plain write
+	stintEnd        uint64  // in packets
+	delivering      bool    // it holds the lock on the peer's completion queue
+	urgent          bool    // one of the completions that it has put there is solicited
 
 	shift        uintptr // from the last remote address to its mapping here
 	buffer, step uintptr // the last receive buffer, and how far it was from the one before

@@ -40,6 +40,13 @@ func (l *Lane) Write(position uint64, data []byte, remote *ib.RemoteAddr) bool {
 	}
 	memreg.CopyBytes(there, data)
 	l.count(position, n)
+
+	// Writes at even steps are to a ring, whose next lines its reader's core still holds.
+	step := addressOf(there) - l.written
+	if step == l.stride && step != 0 {
+		sys.Prefetch(addressOf(there)+lookAhead*step, 0, 0)
+	}
+	l.written, l.stride = addressOf(there), step
 	return true
 }
 

@@ -21,8 +21,8 @@ const (
 	mostBetweenTrials = 128
 	// giveUpAfter is several times the cost of sleeping and being woken.
 	giveUpAfter = 200 * time.Microsecond
-	// goschedEvery lets the process's other goroutines run. Each call may wake a
-	// thread, so it is too costly for every poll.
+	// goschedEvery lets the process's other goroutines run. Each call may wake a thread,
+	// so it is too costly for every poll, and is left out while a waiter spins alone.
 	goschedEvery = 25 * time.Microsecond
 	// lateYield shows that the core went to someone who does not yield it back.
 	lateYield = 750 * time.Microsecond
@@ -56,7 +56,7 @@ type Waiter struct {
 
 	polls              int
 	began, lastGosched time.Duration
-	yielding           bool
+	yielding, company  bool
 }
 
 // Again is called after each empty poll, and reports whether to poll again rather than sleep.
@@ -69,15 +69,24 @@ func (w *Waiter) Again() bool {
 	return w.look()
 }
 
+// lastToLook is when the process's latest wait began, by which an earlier one learns that it has company.
+var lastToLook atomic.Int64
+
+var oneProcessor = runtime.GOMAXPROCS(0) == 1
+
 func (w *Waiter) look() bool {
 	now := Now()
 	if w.began == 0 {
-		w.began, w.lastGosched = now, now
+		w.began, w.lastGosched, w.company = now, now, oneProcessor
+		lastToLook.Store(int64(now))
+	} else if !w.company && lastToLook.Load() != int64(w.began) {
+		w.company = true
+		lastToLook.Store(0) // so that the other finds out too
 	}
 	switch waited := now - w.began; {
 	case waited > giveUpAfter:
 		return false
-	case now-w.lastGosched > goschedEvery:
+	case w.company && now-w.lastGosched > goschedEvery:
 		w.lastGosched = now
 		runtime.Gosched()
 		return true

@@ -67,7 +67,7 @@ func TestShellBlocksRun(t *testing.T) {
 func TestEveryFlagAndCommandIsDocumented(t *testing.T) {
 	bin, page := buildCommands(t), read("docs/commands.md")
 	listed := regexp.MustCompile(`(?m)^ {6}(--[a-z-]+)|^  ([a-z]+)  +[A-Z]`)
-	for _, line := range []string{"hcad", "hcad exec", "hcactl", "hcactl qps"} {
+	for _, line := range []string{"hcad", "hcad exec", "hcactl", "hcactl qps", "hcactl ping", "hcarun"} {
 		words := strings.Fields(line + " --help")
 		for _, m := range listed.FindAllStringSubmatch(string(must(exec.Command(filepath.Join(bin, words[0]), words[1:]...).Output())), -1) {
 			if name := m[1] + m[2]; name != "help" && !strings.Contains(page, "`"+name) && !strings.Contains(page, "`"+line+" "+name) {
