@@ -28,6 +28,11 @@ func (e *engine) status() (s stall.Status) {
 	s.Stamp, s.Sent, s.Received = e.stamp(), e.sent, e.received
 	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
 	for l := e.sleepers.head; l != nil; l = l.next {
+		if l.item.callers[0] == 0 {
+			s.Blocked = false
+			e.askSleepers()
+			continue
+		}
 		s.Blocked = s.Blocked && !l.item.timed
 		s.Calls = append(s.Calls, e.describe(l.item))
 	}

@@ -84,7 +84,9 @@ func (e *engine) drive() {
 			}
 		}
 		if now := e.stamp(); now != stamp || !blocked {
-			stamp, since = now, time.Now()
+			stamp, since, e.curious = now, time.Now(), false
+		} else if time.Since(since) >= stalledAfter/4 {
+			e.askSleepers()
 		}
 		stalled := time.Since(since) >= stalledAfter
 		if stalled && e.nap >= longestNap {

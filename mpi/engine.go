@@ -94,6 +94,7 @@ type engine struct {
 	woken          sync.Cond
 	sleepers       queue[sleeper]
 	spareSleepers  pool[sleeper]
+	curious        bool          // sleepers are to record their callers
 	nap            time.Duration // of the driver
 	kick           chan struct{}
 	tally          tally

@@ -97,7 +97,7 @@ func (p *process) findPlace() (place, error) {
 		neighbours = at.size
 	}
 	if neighbours > runtime.NumCPU() {
-		at.manner = besideDaemon
+		at.manner = amongProcesses
 	}
 	if p.launcher, err = pmi.NewClient(socket); err != nil {
 		return at, fmt.Errorf("mpi: %w", err)

@@ -2,13 +2,19 @@ package mpi
 
 import "github.com/softhca/softhca/verbs"
 
-// busyAfter is how many packets earn a peer a ring.
-const busyAfter = 8
+const (
+	// busyAfter is how many packets earn a peer a ring.
+	busyAfter = 8
+	// eagerPolls last about a microsecond, in which the answer to a short message comes.
+	eagerPolls = 400
+	fairEvery  = 4 * queuesEvery
+)
 
 // inRing is a ring in this rank's memory, into which one peer writes.
 type inRing struct {
 	mr    *verbs.MR
 	bytes []byte
+	open  bool // the peer has changed over to it
 	at    ringPosition
 }
 
@@ -21,26 +27,72 @@ type filling struct {
 	message *message
 }
 
-// takeFromRing handles the next packet in p's ring, and reports whether there was one.
-func (e *engine) takeFromRing(p *peer) bool {
-	r := &p.in
+// peek returns the next slot, and its payload's length, or nil if that has not been written yet.
+func (r *inRing) peek() (*slot, int) {
 	at := int(r.at.slots%ringSlots) * slotSize
 	stamp := r.mr.Load64(at + slotSize - 8)
 	if uint32(stamp>>32) != r.at.slots+1 {
+		return nil, 0
+	}
+	return valueAt[slot](r.bytes[at:]), int(uint32(stamp))
+}
+
+// payload returns that of the next slot, once.
+func (r *inRing) payload(s *slot, n int) []byte {
+	if n <= len(s.payload) {
+		return s.payload[:n]
+	}
+	var offset int
+	offset, r.at = r.at.place(n)
+	return r.bytes[offset:][:n]
+}
+
+// takeFromRing handles the next packet in p's ring, and reports whether there was one.
+func (e *engine) takeFromRing(p *peer) bool {
+	s, n := p.in.peek()
+	if s == nil {
 		return false
 	}
-	s, n := valueAt[slot](r.bytes[at:]), int(uint32(stamp))
-	payload := s.payload[:]
-	if n > len(payload) {
-		var offset int
-		offset, r.at = r.at.place(n)
-		payload = r.bytes[offset:]
-	}
-	e.arrive(p, &s.header, payload[:n])
-	if r.at.slots++; r.at.slots-p.told.slots >= ringSlots/4 || r.at.bulk-p.told.bulk >= bulkSize/4 || p.owes.credits {
+	e.arrive(p, &s.header, p.in.payload(s, n))
+	e.freeSlot(p)
+	return true
+}
+
+func (e *engine) freeSlot(p *peer) {
+	at := &p.in.at
+	if at.slots++; at.slots-p.told.slots >= ringSlots/4 || at.bulk-p.told.bulk >= bulkSize/4 || p.owes.credits {
 		p.owes.credits = true
 		e.settleDebts(p)
 	}
+}
+
+// mayCutShort reports whether a call may look at one ring only. Now and then one must serve the other peers too.
+func (e *engine) mayCutShort() bool {
+	if (e.polls+1)%fairEvery == 0 || len(e.backlog) > 0 || e.err != nil {
+		return false
+	}
+	e.polls++
+	return true
+}
+
+// receiveAtOnce is the short way for a receive that fits the very next packet from p, if that comes
+// within some polls and nothing else has a claim to it. Otherwise it changes nothing.
+func (e *engine) receiveAtOnce(p *peer, h *header, into []byte, polls int) bool {
+	if !p.in.open || p.posts.head != nil || p.unexpected.head != nil || e.anyPosts.head != nil || e.Trace != nil || !e.mayCutShort() {
+		return false
+	}
+	s, n := p.in.peek()
+	for ; s == nil && polls > 0 && e.manner == spinning; polls-- {
+		s, n = p.in.peek()
+	}
+	if s == nil || s.header.kind != eagerPacket || n != len(into) || n != int(s.header.size) ||
+		!matches(h, &s.header) || s.header.signature != h.signature || s.header.check != h.check {
+		return false
+	}
+	move(into, p.in.payload(s, n))
+	e.received++
+	e.consume(p, n+messageCost)
+	e.freeSlot(p)
 	return true
 }
 
@@ -103,7 +155,7 @@ func (e *engine) arrive(p *peer, h *header, payload []byte) {
 		p.out.memory = valueAt[ticket](payload).remote()
 		e.tell(p, switchPacket, ticket{}, nil)
 	case switchPacket:
-		e.rings = append(e.rings, p)
+		p.in.open, e.rings = true, append(e.rings, p)
 		e.watch(p)
 	default:
 		e.meet(p, h, valueAt[ticket](payload))

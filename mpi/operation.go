@@ -72,20 +72,24 @@ type Status struct {
 func emptyStatus() Status { return Status{Source: AnySource, Tag: AnyTag} }
 
 func (op *operation) status() Status {
+	source, tag, count := op.envelope()
+	return Status{Source: source, Tag: tag, Count: count, Cancelled: op.cancelled}
+}
+
+func (op *operation) envelope() (source, tag, count int) {
 	switch {
 	case op.mode == receiving && op.rank == ProcNull:
-		return Status{Source: ProcNull, Tag: AnyTag}
+		return ProcNull, AnyTag, 0
 	case op.mode != receiving || op.from == nil:
-		return Status{Source: AnySource, Tag: AnyTag, Cancelled: op.cancelled}
+		return AnySource, AnyTag, 0
 	}
-	s := Status{Source: op.rank, Tag: int(op.tag), Count: op.size}
-	if op.rank == AnySource {
-		s.Source = op.comm.group.rankOf(op.from.rank)
+	if source, count = op.rank, op.size; source == AnySource {
+		source = op.comm.group.rankOf(op.from.rank)
 	}
 	if size := op.user.element.size; size > 1 {
-		s.Count /= size
+		count /= size
 	}
-	return s
+	return source, int(op.tag), count
 }
 
 // start begins an operation, or a persistent one again.

@@ -40,14 +40,8 @@ func (c *Comm) prepare(b *buffer, m mode, rank, tag int, datatype []*Datatype) (
 	return op, nil
 }
 
-// begin starts a send or a receive. It returns nil for a send that is over already.
+// begin starts a send or a receive, whatever stands in its way.
 func (c *Comm) begin(b *buffer, m mode, rank, tag int, datatype []*Datatype) (*operation, error) {
-	if e := c.engine; m == standard && len(datatype) == 0 {
-		var h header
-		if p, _ := c.address(&h, b, m, rank, tag, nil); p != nil && e.sendAtOnce(p, &h, b.bytes) {
-			return nil, e.err
-		}
-	}
 	op, err := c.prepare(b, m, rank, tag, datatype)
 	if err == nil {
 		c.engine.start(op)
@@ -55,32 +49,69 @@ func (c *Comm) begin(b *buffer, m mode, rank, tag int, datatype []*Datatype) (*o
 	return op, err
 }
 
-func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (status Status, err error) {
-	c.engine.lock()
-	op, err := c.begin(b, m, rank, tag, datatype)
-	if op != nil {
-		status, err = c.engine.conclude(op)
+// plain returns the peer of a call that has nothing special or wrong about it, or nil.
+func (c *Comm) plain(b *buffer, rank, tag int, datatype []*Datatype) *peer {
+	if uint(rank) >= uint(c.group.size) || uint(tag) > MaxTag || len(datatype) > 0 || c.freed || c.engine.err != nil || b.element.err != nil {
+		return nil
 	}
-	c.engine.unlock()
-	return status, err
+	return c.engine.peers[c.group.worldRank(rank)]
 }
 
-func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) *Request {
-	c.engine.lock()
-	r := c.engine.request(c.begin(b, m, rank, tag, datatype))
-	c.engine.unlock()
+// sentAtOnce is the short way for a standard send.
+func (c *Comm) sentAtOnce(b *buffer, dest, tag int, datatype []*Datatype) bool {
+	p := c.plain(b, dest, tag, datatype)
+	return p != nil && c.engine.sendAtOnce(p, &header{signature: b.element.signature, context: c.context, tag: int32(tag)}, b.bytes)
+}
+
+func (c *Comm) send(b *buffer, m mode, dest, tag int, datatype []*Datatype) (err error) {
+	e := c.engine
+	if e.lock(); m == standard && c.sentAtOnce(b, dest, tag, datatype) {
+		err = e.err
+	} else {
+		_, err = c.blocking(b, m, dest, tag, datatype)
+	}
+	e.unlock()
+	return err
+}
+
+func (c *Comm) receive(b *buffer, source, tag int, datatype []*Datatype) (whole bool, status Status, err error) {
+	e := c.engine
+	e.lock()
+	if p := c.plain(b, source, tag, datatype); p != nil &&
+		e.receiveAtOnce(p, &header{signature: b.element.signature, context: c.context, tag: int32(tag)}, b.bytes, eagerPolls) {
+		whole, err = true, e.err
+	} else {
+		status, err = c.blocking(b, receiving, source, tag, datatype)
+	}
+	e.unlock()
+	return whole, status, err
+}
+
+func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (Status, error) {
+	op, err := c.begin(b, m, rank, tag, datatype)
+	if err != nil {
+		return Status{}, err
+	}
+	return c.engine.conclude(op)
+}
+
+func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (r *Request) {
+	e := c.engine
+	if e.lock(); m == standard && c.sentAtOnce(b, rank, tag, datatype) {
+		r = e.request(nil, e.err)
+	} else {
+		r = e.request(c.begin(b, m, rank, tag, datatype))
+	}
+	e.unlock()
 	return r
 }
 
 func send[T any](c *Comm, buf []T, m mode, dest, tag int, datatype []*Datatype) error {
-	b := bufferOf(buf)
-	_, err := c.blocking(&b, m, dest, tag, datatype)
-	return err
+	return c.send(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, dest, tag, datatype)
 }
 
 func initiate[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Datatype) *Request {
-	b := bufferOf(buf)
-	return c.nonblocking(&b, m, rank, tag, datatype)
+	return c.nonblocking(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, rank, tag, datatype)
 }
 
 // Send sends buf, or what a datatype picks of it, and returns once that can be reused (MPI_Send).
@@ -108,8 +139,11 @@ func Rsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) error 
 // Recv waits for a message, which may be shorter than buf (MPI_Recv). Messages from one
 // sender that match it are received in the order of their sends.
 func Recv[T any](c *Comm, buf []T, source, tag int, datatype ...*Datatype) (Status, error) {
-	b := bufferOf(buf)
-	return c.blocking(&b, receiving, source, tag, datatype)
+	whole, status, err := c.receive(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, source, tag, datatype)
+	if whole {
+		return Status{Source: source, Tag: tag, Count: len(buf)}, err
+	}
+	return status, err
 }
 
 // Isend starts a Send (MPI_Isend). buf must not change until the request is complete, which reports any error.

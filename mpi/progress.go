@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/spin"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // manner is how a rank waits, by who else needs its core.
@@ -13,8 +14,9 @@ type manner uint8
 
 const (
 	spinning     manner = iota // nobody
-	besideDaemon               // a daemon that carries its packets, or other processes
-	amongRanks                 // goroutines
+	besideDaemon               // a daemon that carries its packets
+	amongProcesses
+	amongRanks // goroutines
 )
 
 const (
@@ -25,6 +27,8 @@ const (
 	// A goroutine among many sleeps only after both of these.
 	leastYields = 16
 	yieldFor    = 200 * time.Microsecond
+	// A process among many waits for several of them to take their turns, and waking it would cost several switches more.
+	crowdedYieldFor = 2 * time.Millisecond
 )
 
 // progress does what can be done without waiting, and reports whether anything was. Unless it is
@@ -67,9 +71,9 @@ func (e *engine) advanceWork() (moved bool) {
 func (e *engine) poll() error {
 	for i := 0; i < ringSlots && e.err == nil && e.progress(true) && len(e.backlog) == 0; i++ {
 	}
-	if e.manner == amongRanks { // the caller may be polling in a loop
+	if manner := e.manner; manner != spinning { // the caller may be polling in a loop
 		e.unlock()
-		runtime.Gosched()
+		new(pacer).again(e, max(manner, amongProcesses))
 		e.lock()
 	}
 	return e.err
@@ -127,6 +131,13 @@ func (p *pacer) again(e *engine, m manner) bool {
 	if e.contended.Load() > 0 {
 		runtime.Gosched()
 	}
+	if m == amongProcesses {
+		sys.Yield()
+		if p.yields++; p.yields == 2 {
+			p.began = spin.Now()
+		}
+		return p.yields <= 2 || spin.Now()-p.began < crowdedYieldFor
+	}
 	if p.Costly = true; m == besideDaemon {
 		p.Habit = &e.habit
 	}
@@ -155,6 +166,14 @@ type sleeper struct {
 	timed   bool // its context may end the wait
 }
 
+// askSleepers has blocked calls go to sleep anew, and say where they are.
+func (e *engine) askSleepers() {
+	if !e.curious {
+		e.curious = true
+		e.woken.Broadcast()
+	}
+}
+
 // sleep waits until there may be something to do, and reports whether there was already.
 func (e *engine) sleep(ctx context.Context, about *operation) bool {
 	landed := e.landed
@@ -166,7 +185,9 @@ func (e *engine) sleep(ctx context.Context, about *operation) bool {
 	}
 	s := e.spareSleepers.get()
 	s.about = about
-	runtime.Callers(2, s.callers[:])
+	if e.curious { // it takes microseconds
+		runtime.Callers(2, s.callers[:])
+	}
 	if ctx != nil && ctx.Done() != nil {
 		_, s.timed = ctx.Deadline()
 		defer context.AfterFunc(ctx, func() { e.locked(e.woken.Broadcast) })()

@@ -46,8 +46,8 @@ func (r *Request) collect() error {
 		return nil
 	}
 	if op := r.op; r.active && op != nil {
-		s := op.status()
-		if r.source, r.tag, r.count, r.cancelled, r.err = int32(s.Source), int32(s.Tag), s.Count, s.Cancelled, op.err; !op.persistent {
+		source, tag, count := op.envelope()
+		if r.source, r.tag, r.count, r.cancelled, r.err = int32(source), int32(tag), count, op.cancelled, op.err; !op.persistent {
 			r.op = nil
 			r.engine.discard(op)
 		}
@@ -61,6 +61,10 @@ func (r *Request) status() Status {
 }
 
 func (r *Request) wait(ctx context.Context) error {
+	// The message of a receive is often the next in its ring.
+	if !r.complete() && r.op.mode == receiving && r.op.peer != nil && r.op.peer.in.open && r.engine.mayCutShort() {
+		r.engine.takeFromRing(r.op.peer)
+	}
 	if !r.complete() {
 		if err := r.engine.await(ctx, r.op, r.complete); err != nil {
 			return err

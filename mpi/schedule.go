@@ -34,13 +34,13 @@ type schedule struct {
 	operator   operator
 	err        error // in the arguments
 
-	steps     []step
-	temps     [][]byte
-	regions   []*region
-	op        *operation
-	next      int
-	children  int
-	advancing bool
+	steps               []step
+	temps               [][]byte
+	regions             []*region
+	op                  *operation
+	next                int
+	children            int
+	advancing, blocking bool
 }
 
 // plan locks the rank, and begins a schedule. One of run, begin and persist must follow.
@@ -161,6 +161,7 @@ func (s *schedule) run() error {
 	defer e.unlock()
 	op, err := s.seal()
 	if err == nil {
+		s.blocking = true
 		s.start()
 		_, err = e.conclude(op)
 	}
@@ -202,7 +203,13 @@ func (s *schedule) advance() {
 				e.startSend(s.child(standard, p, t.rank, t.a))
 			}
 		case receiveStep:
-			e.postReceive(s.child(receiving, s.comm.peer(t.rank), t.rank, t.to))
+			polls := 0
+			if s.blocking && s.children == 0 && s.next+1 < len(s.steps) && s.steps[s.next+1].kind == waitStep {
+				polls = eagerPolls // it would only wait next
+			}
+			if p := s.comm.peer(t.rank); !e.receiveAtOnce(p, &s.header, t.to, polls) {
+				e.postReceive(s.child(receiving, p, t.rank, t.to))
+			}
 		case waitStep:
 			if s.children > 0 {
 				s.advancing = false
@@ -266,6 +273,7 @@ func (s *schedule) free() {
 	for _, b := range s.temps {
 		e.scratch.put(b)
 	}
+	s.blocking = false
 	clear(s.steps)
 	clear(s.temps)
 	s.steps, s.temps, s.regions, s.op, s.operator = s.steps[:0], s.temps[:0], s.regions[:0], nil, operator{}
