@@ -25,7 +25,10 @@ func (a *adapter) takeIn(p *port, packets []udp.Packet) {
 	// One acknowledgement covers the whole batch. It cannot wait for a turn: whoever
 	// polls the last receive may close the queue pair at once.
 	for _, q := range a.answering {
-		if q.answering = false; !a.holdAck(q) {
+		if q.answering = false; q.unplugged {
+			continue // the reply to a ping has found its client dead
+		}
+		if !a.holdAck(q) {
 			a.answer(q)
 		}
 		if sends, _ := q.machine.InHand(); sends > 0 || q.Send.Has(q.nextSend) {

@@ -80,6 +80,19 @@ func (a *adapter) endPing(key ib.PSN, words string) {
 	_ = p.call.reply(p.Pong, ctl.Text(words))
 }
 
+// dropPings forgets those of a session that ends, so that sessions bound their number.
+func (s *session) dropPings() {
+	if s.outstanding == 0 {
+		return
+	}
+	for key, p := range s.adapter.pings {
+		if p.call.session == s {
+			delete(s.adapter.pings, key)
+			s.adapter.timers.set(&p.timer, 0)
+		}
+	}
+}
+
 // pingAnswered reports whether an answer is to a ping, which it then ends.
 func (a *adapter) pingAnswered(key ib.PSN, from netip.Addr, peerMTU ib.MTU) bool {
 	p := a.pings[key]

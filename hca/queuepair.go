@@ -201,7 +201,7 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 	}
 	p := q.client.device.ports[attr.Port-1]
 	to := path{port: p, destination: q.destination, mtu: attr.PathMTU, dest: attr.DestQPN, pkey: p.pkeys[attr.PKeyIndex]}
-	if mask&ib.AttrAV != 0 {
+	if mask&ib.AttrAV != 0 || p != q.port && q.connected() { // another port may be of the other IP version
 		to.destination = a.locate(p, &attr.AV)
 	}
 	q.setPath(to)

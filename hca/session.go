@@ -192,6 +192,7 @@ func (s *session) hangUp() {
 		s.endCapture(time.Now().Add(captureDrain))
 		s.user.captures--
 	}
+	s.dropPings()
 	s.adapter.timers.set(&s.resume, 0)
 	s.adapter.poller.Forget(s.fd)
 	delete(s.adapter.sessions, s.fd)
