@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/wire"
 )
@@ -33,7 +34,11 @@ measured only with hcad there.`,
 	}
 	timeout := cmd.Flags().Duration("timeout", 3*time.Second, "how long to wait for each kind of answer")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		addresses, err := net.DefaultResolver.LookupNetIP(cmd.Context(), "ip", strings.Trim(strings.TrimSpace(args[0]), "[]"))
+		host := strings.TrimSpace(args[0])
+		if bare, _, err := net.SplitHostPort(host); err == nil {
+			return cli.Usage("give only the host, %s: RoCEv2 always uses UDP port %d, and rdma_cm's ports lie within that", bare, wire.UDPPort)
+		}
+		addresses, err := net.DefaultResolver.LookupNetIP(cmd.Context(), "ip", strings.Trim(host, "[]"))
 		if err != nil {
 			return err
 		}

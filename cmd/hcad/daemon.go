@@ -43,6 +43,9 @@ func (d *daemon) start(o *options, socket string) (err error) {
 	if o.capture == "-" {
 		return cli.Usage(`--capture needs a file; for a pipe, use "hcactl capture -w -"`)
 	}
+	if o.listen != nil && len(o.listen) == 0 { // as from a shell variable that is not set
+		return cli.Usage("--listen is empty; give an address, an interface or a subnet, or leave the flag out")
+	}
 	if o.metrics != "" {
 		if d.metrics, err = metrics.Listen(o.metrics); err != nil {
 			return err

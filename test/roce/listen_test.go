@@ -80,6 +80,7 @@ func TestWrongPlacesNameTheRemedy(t *testing.T) {
 		"2001:db8::2":       {"not an address of this machine", choices},
 		"127.255.255.255":   {"not an address of this machine", choices},
 		"203.0.113.0/24":    {"no address in that subnet", choices},
+		"":                  {"--listen is empty"},
 		"net9":              {"no interface of that name", choices},
 		"0.0.0.0":           {"a port has one address", choices},
 		"[::]":              {"a port has one address", choices},

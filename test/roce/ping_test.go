@@ -39,6 +39,7 @@ func TestPingOnLoopback(t *testing.T) {
 	ping(smaller.Daemon, a.address, 1, "1024 here and 4096 there", "--mtu 1024")
 	ping(a.Daemon, netip.IPv6Loopback(), 1, "both must be IPv4 addresses or both IPv6")
 	ping(rig.StartDaemon(t, rig.Machine{}), a.address, 1, "start it with --listen")
+	wantOutcome(t, startPing(t, a.Daemon, patient, b.address.String()+":7471"), 2, "give only the host, "+b.address.String())
 }
 
 func TestPingAndAllow(t *testing.T) {
