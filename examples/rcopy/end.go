@@ -66,7 +66,11 @@ func (e *end) whileConnected(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func() {
 		<-e.id.Done()
-		cancel(fmt.Errorf("%v has hung up; see what it says (%w)", e.id.RemoteAddr(), e.id.Err()))
+		err := e.id.Err() // it may also be this end's daemon that has gone
+		if errors.Is(err, rdmacm.ErrDisconnected) {
+			err = fmt.Errorf("%v has hung up; see what it says (%w)", e.id.RemoteAddr(), err)
+		}
+		cancel(err)
 	}()
 	return ctx
 }

@@ -132,3 +132,12 @@ func TestAFailedCopyLeavesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestALostDaemonIsNotBlamedOnThePeer(t *testing.T) {
+	s := newSite(t)
+	_, err := s.connect(magic, slotSize)
+	rig.Check(t, errors.Join(err, s.far.Process.Process.Kill()))
+	if s.want(s.receiver, 1, "is gone"); strings.Contains(s.receiver.Written(), "hung up") {
+		t.Errorf("the receiver says %q", s.receiver.Written())
+	}
+}
