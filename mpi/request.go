@@ -108,6 +108,9 @@ func (r *Request) Test() (status Status, complete bool, err error) {
 // Cancel withdraws a send or a receive that has not been matched (MPI_Cancel). The request must
 // still be waited for, and its Status says whether it was. An eager send is never cancelled.
 func (r *Request) Cancel() error {
+	if r == nil {
+		return nil
+	}
 	e := r.engine
 	e.lock()
 	defer e.unlock()
@@ -124,6 +127,9 @@ func (r *Request) Cancel() error {
 
 // Free releases a request (MPI_Request_free). One that is under way goes on, and nobody learns its result.
 func (r *Request) Free() {
+	if r == nil {
+		return
+	}
 	e := r.engine
 	e.lock()
 	defer e.unlock()
@@ -203,6 +209,9 @@ func some(requests []*Request, wait bool, most int, found func(index int)) (anyA
 	}
 	switch {
 	case settled():
+		if most > 1 && e.err == nil { // or those that are always complete would starve the rest
+			e.progress(true)
+		}
 	case wait:
 		err = e.await(nil, requests[slices.IndexFunc(requests, (*Request).isActive)].op, settled)
 	default:
