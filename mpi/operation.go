@@ -42,7 +42,7 @@ type outcome struct {
 	tag                   int32
 	size                  int
 	err                   error
-	finished, borrowed    bool // borrowed: data is from the scratch
+	finished, borrowed    bool // borrowed: data is a copy
 	cancelling, cancelled bool
 }
 
@@ -115,7 +115,12 @@ func (e *engine) start(op *operation) {
 func (e *engine) stage(op *operation) {
 	if op.user.datatype == nil {
 		op.data = op.user.bytes
-	} else if op.data, op.borrowed = e.scratch.get(op.user.size()), true; op.mode != receiving {
+		return
+	}
+	if op.held == nil { // or else it keeps its own
+		op.data = e.scratch.get(op.user.size())
+	}
+	if op.borrowed = true; op.mode != receiving {
 		op.user.pack(op.data)
 	}
 }
@@ -161,7 +166,9 @@ func (e *engine) giveBack(op *operation) {
 	} else if op.attached {
 		e.attached.release(len(op.data))
 	}
-	e.scratch.put(op.data)
+	if op.held == nil {
+		e.scratch.put(op.data)
+	}
 }
 
 // discard releases an operation that is not under way.

@@ -14,8 +14,11 @@ func persistent[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Data
 	if err != nil {
 		return nil, err
 	}
-	if b.datatype == nil && m != buffered && m != ready {
-		op.held = e.register(op, b.bytes)
+	if m != buffered && m != ready && rank != ProcNull {
+		if op.data = b.bytes; b.datatype != nil {
+			op.data = make([]byte, b.size())
+		}
+		op.held = e.register(op, op.data)
 	}
 	return e.persist(op), nil
 }
