@@ -75,7 +75,11 @@ func (c *cache) release(r *region) {
 	if r == nil {
 		return
 	}
-	if r.users--; r.users == 0 {
+	switch r.users--; {
+	case r.users > 0:
+	case int(r.end-r.start) > c.limit: // keeping it would only push all others out first
+		c.drop(r)
+	default:
 		r.used, c.idle, c.idleBytes = c.hits+c.misses, c.idle+1, c.idleBytes+int(r.end-r.start)
 		c.trim(maxIdle, c.limit)
 	}
