@@ -53,7 +53,10 @@ func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (*Requ
 	e := c.engine
 	e.lock()
 	defer e.unlock()
-	op, err := c.prepare(&b, standard, rank, tag, nil)
+	if m == receiving && (rank == AnySource || tag == AnyTag) {
+		return nil, invalid("a partitioned receive must name its source and its tag")
+	}
+	op, err := c.prepare(&b, m, rank, tag, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -241,59 +244,4 @@ func (t *partitioned) awaited() ([]int, string) {
 func (t *partitioned) free() {
 	t.endHandshake()
 	t.op.comm.engine.unpin(t.flags)
-}
-
-// partitionOf returns the task of a partitioned request that has been started.
-func (r *Request) partitionOf(sends bool, partition int) (*partitioned, error) {
-	if err := r.engine.err; err != nil {
-		return nil, err
-	}
-	var t *partitioned
-	if r.op != nil {
-		t, _ = r.op.task.(*partitioned)
-	}
-	switch {
-	case t == nil || t.sends != sends || t.round == 0 || sends && !r.active:
-		return nil, invalid("Pready needs a request from PsendInit, and Parrived one from PrecvInit, that has been started")
-	case uint(partition) >= uint(len(t.marked)):
-		return nil, invalid("the partition is %d, and the request has %d", partition, len(t.marked))
-	}
-	return t, nil
-}
-
-// Pready says that partitions of a started PsendInit may be sent (MPI_Pready, and its list and range forms).
-func (r *Request) Pready(partitions ...int) error {
-	e := r.engine
-	e.lock()
-	defer e.unlock()
-	for _, partition := range partitions {
-		t, err := r.partitionOf(true, partition)
-		switch {
-		case err != nil:
-			return err
-		case t.marked[partition]:
-			return invalid("partition %d has been marked ready already", partition)
-		}
-		if t.marked[partition] = true; !t.op.finished {
-			t.queue = append(t.queue, partition)
-		}
-	}
-	e.progress(true)
-	e.nudge()
-	return e.err
-}
-
-// Parrived reports whether a partition of a started PrecvInit may be read (MPI_Parrived).
-func (r *Request) Parrived(partition int) (bool, error) {
-	e := r.engine
-	e.lock()
-	defer e.unlock()
-	t, err := r.partitionOf(false, partition)
-	if err == nil && !t.arrived(partition) {
-		err = e.poll()
-	}
-	if err != nil {
-		return false, err
-	}
-	return t.op.finished && t.refusal == nil || t.arrived(partition), t.refusal
 }
