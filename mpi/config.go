@@ -92,7 +92,7 @@ func limitFromEnvironment(variable string) (int, error) {
 	case text == "off" || err == nil && n == 0:
 		return Off, nil
 	case err != nil:
-		return 0, invalid("%s is %q; it must be a number, such as 4096 or 64KiB, or off", variable, text)
+		return 0, invalid("%s is %q; it must be a number, such as 4096 or 64KiB, or off", variable, os.Getenv(variable))
 	}
 	return int(min(n, 1<<62)), nil
 }
@@ -106,7 +106,7 @@ func switchFromEnvironment(variable string, usual bool) (bool, error) {
 	default:
 		on, err := strconv.ParseBool(text)
 		if err != nil {
-			return false, invalid("%s is %q; it must be true or false", variable, text)
+			return false, invalid("%s is %q; it must be true or false", variable, os.Getenv(variable))
 		}
 		return on, nil
 	}

@@ -162,7 +162,7 @@ func othersAtWork(label string) bool {
 		}
 		var functions []string
 		for line := range strings.Lines(stack) {
-			if fields := strings.Split(line, "\t"); len(fields) > 3 {
+			if fields := strings.Fields(line); len(fields) > 3 && fields[0] == "#" && strings.HasPrefix(fields[1], "0x") {
 				name, _, _ := strings.Cut(fields[2], "+0x")
 				functions = append(functions, name)
 			}

@@ -69,6 +69,14 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	if n < 1 || n > maxGoroutineRanks {
 		return invalid("Run has %d ranks; it needs 1 to %d", n, maxGoroutineRanks)
 	}
+	err = runTeam(ctx, n, settled, main)
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && !errors.Is(err, ErrAborted) {
+		return aborted(err)
+	}
+	return err
+}
+
+func runTeam(ctx context.Context, n int, settled Config, main func(*Comm) error) error {
 	if len(settled.Devices) == 0 {
 		host, err := hca.Start(nil)
 		if err != nil {
@@ -99,19 +107,15 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	}
 	ranks.Wait()
 	// No rank closes before all have ended, or the others would take that for the cause.
-	err = context.Cause(t.ctx)
-	t.close()
-	if ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
-		return aborted(err)
-	}
-	return err
+	defer t.close()
+	return context.Cause(t.ctx)
 }
 
 func deadlock(report string) error { return errs.New(ErrDeadlock, "mpi: %s", report) }
 
 func (t *team) play(rank int, cfg Config, main func(*Comm) error, ranks *sync.WaitGroup) {
 	defer ranks.Done()
-	err := fmt.Errorf("mpi: rank %d ended without returning, as by t.Fatal", rank)
+	err := errs.New(ErrAborted, "mpi: rank %d ended without returning, as by t.Fatal", rank)
 	defer func() { t.failed(err) }()
 
 	at := place{job: t, rank: rank, size: len(t.cards)}
