@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -74,6 +75,36 @@ type CompChannel struct {
 	pipe *eventPipe
 	turn chan struct{} // holds a token while a goroutine reads
 	buf  [ring.EventSize]byte
+
+	caller, daemon interrupter // of the goroutine that has the turn
+}
+
+// interrupter ends a read of a pipe when a context does. It outlasts the read, so that
+// a loop with one context allocates nothing; a reader must expect a stale interruption.
+type interrupter struct {
+	mu      sync.Mutex
+	done    <-chan struct{}
+	stop    func() bool
+	retired bool
+}
+
+func (i *interrupter) watch(ctx context.Context, p *eventPipe) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if done := ctx.Done(); done != nil && done != i.done && !i.retired {
+		if i.stop != nil {
+			i.stop()
+		}
+		i.done, i.stop = done, context.AfterFunc(ctx, func() { _ = p.events.SetReadDeadline(time.Unix(0, 1)) })
+	}
+}
+
+func (i *interrupter) retire() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.retired = true; i.stop != nil {
+		i.stop()
+	}
 }
 
 // CreateCompChannel makes a completion channel (ibv_create_comp_channel).
@@ -108,9 +139,8 @@ func (ch *CompChannel) GetCQEvent(ctx context.Context) (*CQ, error) {
 		return nil, ctx.Err()
 	}
 	daemon := ch.device.client.Context()
-	interrupt := func() { _ = ch.pipe.events.SetReadDeadline(time.Unix(0, 1)) }
-	defer context.AfterFunc(ctx, interrupt)()
-	defer context.AfterFunc(daemon, interrupt)()
+	ch.caller.watch(ctx, ch.pipe)
+	ch.daemon.watch(daemon, ch.pipe)
 	for {
 		if err := ch.pipe.events.SetReadDeadline(time.Time{}); err != nil {
 			return nil, ch.device.failed(errChannelClosed, "get event")
@@ -176,4 +206,8 @@ func (ch *CompChannel) Close() error {
 	}), "close completion channel")
 }
 
-func (ch *CompChannel) stop() { ch.pipe.close() }
+func (ch *CompChannel) stop() {
+	ch.pipe.close()
+	ch.caller.retire()
+	ch.daemon.retire()
+}
