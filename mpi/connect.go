@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/softhca/softhca/rdmacm"
 	"github.com/softhca/softhca/verbs"
@@ -152,11 +153,15 @@ func (e *engine) lost(p *peer, cause error) {
 	if errors.Is(cause, rdmacm.ErrDisconnected) {
 		cause = errors.New("its process has ended without Finalize")
 	}
-	e.fail(peerLost{e.errorf(ErrAborted, "%v is lost: %v", p, cause)})
+	silent := errors.Is(cause, verbs.StatusRetryExcErr) || errors.Is(cause, syscall.ETIMEDOUT) || errors.Is(cause, syscall.EHOSTUNREACH)
+	e.fail(peerLost{e.errorf(ErrAborted, "%v is lost: %v", p, cause), silent && !p.local})
 }
 
 // peerLost marks a failure that only follows from another rank's.
-type peerLost struct{ error }
+type peerLost struct {
+	error
+	withHost bool // as far as can be told
+}
 
 func (l peerLost) Unwrap() error { return l.error }
 

@@ -108,7 +108,7 @@ func (e *engine) probePeers() {
 	for _, p := range e.peers {
 		switch {
 		case p == nil || p.local:
-		case p.state == unconnected && p.posts.head != nil:
+		case p.state == unconnected && (p.posts.head != nil || p.ward):
 			e.reach(p)
 		case p.signaled == p.completed && e.hasRoom(p, 1):
 			e.write(p, nil, verbs.RemoteAddr{}, nil)

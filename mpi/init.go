@@ -33,6 +33,9 @@ type process struct {
 // launched is set once the launcher's socket has been used, which serves only once.
 var launched atomic.Bool
 
+// launcherSocket stays open after a failure. Hydra kills a rank that closes it, before that can say why.
+var launcherSocket *os.File
+
 // Init joins the job that a launcher has started, and returns its world (MPI_Init and
 // MPI_COMM_WORLD). With no launcher that is a world of one, which needs no daemon. The job is
 // aborted when ctx ends. Each rank must call Finalize before it exits.
@@ -61,14 +64,12 @@ func numberFromEnvironment(variable string, least int) (int, error) {
 }
 
 // inherited returns a descriptor from the launcher, which the program's own children do not get.
-func (p *process) inherited(variable string) (*os.File, error) {
+func inherited(variable string) (*os.File, error) {
 	fd, err := numberFromEnvironment(variable, 0)
 	if err != nil {
 		return nil, err
 	}
-	file := sys.FD(fd).Inherit(variable)
-	p.closers = append(p.closers, file.Close)
-	return file, os.Unsetenv(variable)
+	return sys.FD(fd).Inherit(variable), os.Unsetenv(variable)
 }
 
 func (p *process) findPlace() (place, error) {
@@ -88,7 +89,8 @@ func (p *process) findPlace() (place, error) {
 	var rankErr, sizeErr error
 	at.rank, rankErr = numberFromEnvironment(pmi.RankVariable, 0)
 	at.size, sizeErr = numberFromEnvironment(pmi.SizeVariable, at.rank+1)
-	socket, err := p.inherited(pmi.FDVariable)
+	socket, err := inherited(pmi.FDVariable)
+	launcherSocket = socket
 	if err = errors.Join(err, rankErr, sizeErr); err != nil {
 		return at, err
 	}
@@ -136,7 +138,8 @@ func (p *process) watch(e *engine) {
 		s.Blocked = s.Blocked && !othersAtWork("")
 		return s
 	}
-	if socket, err := p.inherited(stall.Variable); err == nil {
+	if socket, err := inherited(stall.Variable); err == nil {
+		p.closers = append(p.closers, socket.Close)
 		p.informant.Store(stall.Inform(socket, status))
 	} else if e.size == 1 {
 		p.alone.Store(stall.NewMonitor(1, func(int) stall.Status { return status() }, func(report string) {
@@ -181,7 +184,7 @@ func (c *Comm) Finalize() error {
 		p.result = c.engine.finalize(c)
 		c.engine.close()
 		if p.result == nil && p.launcher != nil {
-			p.result = p.launcher.Finalize()
+			p.result = errors.Join(p.launcher.Finalize(), launcherSocket.Close())
 		}
 		p.result = errors.Join(p.result, p.release())
 	})
@@ -222,16 +225,24 @@ func (p *process) stalled(int) {
 // headStart lets a rank that has failed exit before those that fail because of it, since launchers blame the first.
 const headStart = 200 * time.Millisecond
 
-// failed need not tell anyone: the rank's calls return the reason.
+// failed mostly need not tell anyone: the rank's calls return the reason.
 func (p *process) failed(why error) {
-	if _, follows := errors.AsType[peerLost](why); follows {
+	lost, follows := errors.AsType[peerLost](why)
+	if follows {
 		time.Sleep(headStart)
 	}
+	if lost.withHost { // after a mere exit, Hydra would wait for that host for ever
+		p.abort(1, why)
+	}
 }
+
+// lastWords lets Hydra forward a rank's output, which it drops once it hears of an abort.
+const lastWords = 200 * time.Millisecond
 
 func (p *process) abort(status int, why error) {
 	_, _ = fmt.Fprintln(os.Stderr, why)
 	if p.launcher != nil {
+		time.Sleep(lastWords)
 		p.launcher.Abort(status)
 	}
 	os.Exit(status)

@@ -21,6 +21,7 @@ type peer struct {
 	state peerState
 	host  string
 	local bool // it uses the same daemon
+	ward  bool // this rank checks that its host is there
 	qp    *verbs.QP
 
 	posted, signaled, completed uint64 // work requests

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/softhca/softhca/verbs"
@@ -38,11 +39,26 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		}
 		err = at.job.publish(at.rank, card)
 	}
+	if err == nil && at.size > 1 {
+		err = e.findWard(card)
+	}
 	if err != nil {
 		e.close()
 		return nil, fmt.Errorf("mpi: start rank %d: %w", at.rank, err)
 	}
 	return world, nil
+}
+
+// findWard has the rank look after the next, if that is on another host. Whichever hosts are
+// lost, some survivor is then sure to find out, even if none waits for any rank in particular.
+func (e *engine) findWard(ownCard string) error {
+	next := (e.rank + 1) % e.size
+	card, err := e.job.card(next)
+	host := func(card string) string { return card[:strings.LastIndexByte(card, ':')+1] }
+	if err == nil && host(card) != host(ownCard) {
+		e.locked(func() { e.peer(next).ward = true })
+	}
+	return err
 }
 
 func (e *engine) obey(ctx context.Context) {
@@ -79,13 +95,23 @@ func (e *engine) finalize(world *Comm) error {
 	return e.job.leave()
 }
 
+// drained reports whether all has left, and other hosts have acknowledged it: a launcher would wait for a lost one for ever.
 func (e *engine) drained() bool {
 	for _, p := range e.backlog {
 		if p.queue.head != nil {
 			return false
 		}
 	}
-	return true
+	acknowledged := true
+	for _, p := range e.byQPN {
+		if p.local || p.completed == p.posted {
+			continue
+		}
+		if acknowledged = false; p.signaled != p.posted && e.hasRoom(p, 1) {
+			e.write(p, nil, verbs.RemoteAddr{}, nil)
+		}
+	}
+	return acknowledged
 }
 
 // Abort ends the whole job (MPI_Abort). A process exits with status, which its launcher passes
