@@ -3,8 +3,6 @@
 package launch
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -18,20 +16,7 @@ import (
 
 // hydra returns mpiexec on the first machine, with ranks dealt out to all in turn.
 func (s site) hydra(machines []rig.Machine, ranks int, args ...string) *exec.Cmd {
-	rig.NeedTools(s, "mpiexec.hydra")
-	hosts, remoteShell := "", "#!/bin/sh\ncase $1 in\n"
-	for _, m := range machines {
-		hosts += m.IPv4.String() + "\n"
-		remoteShell += fmt.Sprintf("%v) shift; exec ip netns exec %s sh -c \"$*\";;\n", m.IPv4, m.Namespace)
-	}
-	dir := s.TempDir()
-	// Written by another process: a child that this one forks meanwhile would keep the script busy.
-	rig.Run(s, exec.Command("sh", "-c", `printf %s "$1" >"$0"; chmod +x "$0"`, dir+"/rsh", remoteShell+"esac\n"))
-	rig.Check(s, os.WriteFile(dir+"/hosts", []byte(hosts), 0o600))
-	cmd := s.own(machines[0].Command("mpiexec.hydra", slices.Concat([]string{
-		"-f", dir + "/hosts", "-launcher", "rsh", "-launcher-exec", dir + "/rsh", "-localhost", machines[0].IPv4.String(),
-		"-np", fmt.Sprint(ranks), rig.Program(s, "cmd/hcad"), "exec",
-	}, args)...))
+	cmd := s.own(rig.Hydra(s, machines, ranks, append([]string{rig.Program(s, "cmd/hcad"), "exec"}, args...)...))
 	must(cmd.StdinPipe()) // stays open, as a terminal would
 	return cmd
 }

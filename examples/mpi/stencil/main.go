@@ -48,7 +48,6 @@ func simulate(world *mpi.Comm) error {
 	if err != nil {
 		return err
 	}
-	defer grid.Free()
 	t, err := newTile(grid)
 	for step := 0; step < *steps && err == nil; step++ {
 		err = t.advance(step)

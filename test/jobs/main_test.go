@@ -1,0 +1,86 @@
+//go:build linux
+
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
+)
+
+// asRank, as the first argument, makes the test binary a rank that plays the role named next.
+const asRank = "as-rank"
+
+var self = must(os.Executable())
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == asRank {
+		world := must(mpi.Init(context.Background(), nil))
+		roles[os.Args[2]](world)
+		check(world.Finalize())
+		return
+	}
+	rig.Main(m)
+}
+
+// check is for ranks, which end as a plain program would.
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+// isolated keeps a command away from the user's daemon and terminal.
+func isolated(t *testing.T, cmd *exec.Cmd, env ...string) *exec.Cmd {
+	cmd.Dir, cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Setsid: true}
+	tmp, err := os.MkdirTemp("", "job") // short, for the sake of socket paths
+	rig.Check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(tmp) })
+	cmd.Env = append(append(os.Environ(), "TMPDIR="+tmp, "XDG_RUNTIME_DIR="+tmp, "HCAD_SOCKET=", "GORACE=atexit_sleep_ms=0"), env...)
+	return cmd
+}
+
+func hcarun(t *testing.T, ranks int, args []string, env ...string) *exec.Cmd {
+	return isolated(t, exec.Command(rig.Program(t, "cmd/hcarun"), append([]string{"-np", fmt.Sprint(ranks)}, args...)...), env...)
+}
+
+func role(name string) []string { return []string{self, asRank, name} }
+
+// wantEnd waits for a process, which must have this status and have written all the words.
+func wantEnd(t *testing.T, p *rig.Process, status int, words ...string) {
+	t.Helper()
+	if got := p.AwaitExit(); got != status {
+		t.Errorf("the status is %d, want %d", got, status)
+	}
+	for _, w := range words {
+		if !strings.Contains(p.Written(), w) {
+			t.Errorf("the output lacks %q", w)
+		}
+	}
+}
+
+func awaitReady(p *rig.Process, ranks int) {
+	for rank := range ranks {
+		p.AwaitOutput(fmt.Sprintf("rank %d is ready", rank))
+	}
+}
+
+func slow(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
+	t.Parallel()
+}

@@ -1,0 +1,107 @@
+//go:build linux
+
+package jobs
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/softhca/softhca/internal/stall"
+	"github.com/softhca/softhca/mpi"
+)
+
+// slowness is long enough for the deadlock monitor to look more than once.
+const slowness = 3 * stall.HintEvery
+
+func ready(world *mpi.Comm) { fmt.Printf("rank %d is ready\n", world.Rank()) }
+
+// awaitCue has rank 0 wait for a byte of standard input.
+func awaitCue(world *mpi.Comm) {
+	if ready(world); world.Rank() == 0 {
+		must(os.Stdin.Read(make([]byte, 1)))
+	}
+}
+
+func receive(world *mpi.Comm, source int) { must(mpi.Recv(world, make([]int, 1), source, 7)) }
+
+func sum(world *mpi.Comm) {
+	for _, n := range []int{1, 1 << 17} {
+		values := slices.Repeat([]int{world.Rank()}, n)
+		check(mpi.Allreduce(world, values, values, mpi.Sum[int]()))
+		if want := world.Size() * (world.Size() - 1) / 2; slices.Min(values) != want || slices.Max(values) != want {
+			log.Fatalf("the sums are %d to %d, want %d", slices.Min(values), slices.Max(values), want)
+		}
+	}
+	fmt.Printf("rank %d has the sum\n", world.Rank())
+}
+
+// waiting is a role in which even ranks wait for odd ones, who never call MPI again.
+func waiting(connected bool, wait func(world *mpi.Comm)) func(*mpi.Comm) {
+	return func(world *mpi.Comm) {
+		if connected {
+			check(mpi.Barrier(world))
+		}
+		if ready(world); world.Rank()%2 == 1 {
+			time.Sleep(time.Hour)
+		}
+		wait(world)
+	}
+}
+
+func fromNext(world *mpi.Comm) { receive(world, world.Rank()+1) }
+func fromAny(world *mpi.Comm)  { receive(world, mpi.AnySource) }
+
+var roles = map[string]func(world *mpi.Comm){
+	"sum":      sum,
+	"cued-sum": func(world *mpi.Comm) { awaitCue(world); sum(world) },
+	"two-sums": func(world *mpi.Comm) { sum(world); awaitCue(world); sum(world) },
+
+	"recv":                 waiting(true, fromNext),
+	"recv-any":             waiting(true, fromAny),
+	"finalize":             waiting(true, func(*mpi.Comm) {}),
+	"recv-unconnected":     waiting(false, fromNext),
+	"recv-any-unconnected": waiting(false, fromAny),
+	"probe-unconnected":    waiting(false, func(world *mpi.Comm) { must(mpi.Probe[int](world, 1, 0)) }),
+	"finalize-last":        awaitCue,
+
+	"circle": func(world *mpi.Comm) { receive(world, (world.Rank()+1)%world.Size()) },
+	"skipped-barrier": func(world *mpi.Comm) {
+		if world.Rank() == 0 {
+			receive(world, mpi.AnySource)
+		}
+		check(mpi.Barrier(world))
+	},
+	"slow-rank": func(world *mpi.Comm) {
+		if world.Rank() == 1 {
+			time.Sleep(slowness)
+		}
+		sum(world)
+	},
+	// Every rank is blocked, but a goroutine of one is still to send.
+	"slow-goroutine": func(world *mpi.Comm) {
+		if world.Rank() == 0 {
+			go func() {
+				time.Sleep(slowness)
+				check(mpi.Send(world, []int{0}, 0, 7))
+			}()
+			receive(world, 0)
+		}
+		sum(world)
+	},
+	"abort": func(world *mpi.Comm) {
+		if sum(world); world.Rank() == 2 {
+			check(world.Abort(42))
+		}
+		fromAny(world)
+	},
+	"victim": func(world *mpi.Comm) {
+		if sum(world); world.Rank() == 2 {
+			fmt.Println("victim", os.Getpid(), "waits")
+			time.Sleep(time.Hour)
+		}
+		sum(world)
+	},
+}
