@@ -26,6 +26,7 @@ const (
 // daemon is hcad in another process, with a device open on it.
 type daemon struct {
 	pid     int
+	socket  string
 	device  *verbs.Device
 	startUp time.Duration // from starting the program to having opened the device
 }
@@ -55,7 +56,7 @@ func withDaemon(use func(*daemon) (float64, error), flags ...string) measure {
 			return 0, err
 		}
 		defer device.Close()
-		return use(&daemon{cmd.Process.Pid, device, time.Since(start)})
+		return use(&daemon{cmd.Process.Pid, socket, device, time.Since(start)})
 	}
 }
 

@@ -45,6 +45,8 @@ const (
 
 	udpPingPongs = "10000"
 	udpCopies    = "500"
+
+	puts = 2_000_000
 )
 
 var figures = []figure{
@@ -85,6 +87,17 @@ var figures = []figure{
 	{"udp-write-16-senders", gigabytes, manyToOne(verbs.OpRDMAWrite), peer{"one sender", udpBandwidth("write_bw")}, 0.7},
 	{"udp-read-16-senders", gigabytes, manyToOne(verbs.OpRDMARead), peer{"one sender", udpBandwidth("read_bw")}, 0.7},
 	{"udp-connect", microseconds, connectMany, floor("udp_latency"), 200},
+
+	mpiOnOneHost("mpi-latency", microseconds, mpiJob{"mpi_lat", 2, 8, 200_000}, 1),
+	mpiOnOneHost("mpi-rate", megamessages, mpiJob{"mpi_bw", 2, 8, 10_000}, 1),
+	mpiOnOneHost("mpi-bandwidth", gigabytes, mpiJob{"mpi_bw", 2, 1 << 20, 30}, 1.3),
+	mpiOnOneHost("mpi-allreduce-8B", microseconds, mpiJob{"mpi_allreduce", 2, 8, 200_000}, 1),
+	mpiOnOneHost("mpi-allreduce-1MiB", microseconds, mpiJob{"mpi_allreduce", 2, 1 << 20, 500}, 0.8),
+	mpiOnOneHost("mpi-8-ranks-allreduce-8B", microseconds, mpiJob{"mpi_allreduce", 8, 8, 10_000}, 1),
+	mpiOnOneHost("mpi-8-ranks-allreduce-1MiB", microseconds, mpiJob{"mpi_allreduce", 8, 1 << 20, 200}, 1),
+	mpiOverUDP("mpi-udp-latency", microseconds, mpiJob{"mpi_lat", 2, 8, 20_000}, 1.5),
+	mpiOverUDP("mpi-udp-bandwidth", gigabytes, mpiJob{"mpi_bw", 2, 1 << 20, 10}, 0.4),
+	{"mpi-put", microseconds, mpiJob{"mpi_put", 2, 8, puts}.ours(microseconds), bareWrite(puts), 1.5},
 }
 
 // limit stands for a peer where the target is a plain number.

@@ -1,6 +1,6 @@
 // Compare runs hcaperf and its peers alternately, and prints the ratios of their
-// medians. It needs a C compiler, ucx_perftest and fi_pingpong (Debian's ucx-utils
-// and libfabric-bin).
+// medians. It needs a C compiler, ucx_perftest, fi_pingpong, Open MPI and MPICH (Debian's
+// ucx-utils, libfabric-bin, openmpi-bin, libopenmpi-dev, mpich and libmpich-dev).
 package main
 
 import (
@@ -21,7 +21,7 @@ func main() {
 	var runs int
 	root := &cobra.Command{
 		Use:   "compare [FIGURE...]",
-		Short: "Compare softhca with UCX, libfabric and this machine's floors",
+		Short: "Compare softhca with UCX, libfabric, Open MPI, MPICH and this machine's floors",
 		Long: `Run hcaperf and its peers alternately, and print the ratios of their medians.
 Run it from the checkout, on a quiet machine. With no FIGURE, measure them all.
 The first words of a name stand for all that begin so: "udp" measures RoCEv2.
@@ -46,6 +46,11 @@ Figures:
 		},
 	}
 	root.Flags().IntVar(&runs, "runs", 7, "how many runs of each side must see the same crossing time")
+	root.AddCommand(&cobra.Command{
+		Use: targetCommand, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return beTarget(cmd.Context(), args[0]) },
+	})
+	root.SetHelpCommand(&cobra.Command{Hidden: true})
 	cli.Main(root)
 }
 

@@ -59,18 +59,25 @@ func output(cmd *exec.Cmd) ([]byte, error) {
 
 func hcaperf(key string, args ...string) measure {
 	return func(t *tools) (float64, error) {
-		cmd := exec.CommandContext(t.ctx, t.path("hcaperf"), append(args, "--json")...)
-		cmd.Env = append(os.Environ(), ctl.SocketVariable+"=", ctl.DirectVariable+"=")
-		out, err := output(cmd)
-		if err != nil {
-			return 0, err
-		}
-		var line map[string]json.RawMessage
-		if err := json.Unmarshal(out, &line); err != nil {
-			return 0, err
-		}
-		return strconv.ParseFloat(string(line[key]), 64)
+		return t.hcaperfFigure(key, append([]string{t.path("hcaperf")}, args...))
 	}
+}
+
+// hcaperfFigure runs a command that ends with hcaperf and its arguments.
+func (t *tools) hcaperfFigure(key string, command []string) (float64, error) {
+	ctx, cancel := context.WithTimeout(t.ctx, runLimit)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, command[0], append(command[1:], "--json")...)
+	cmd.Env = append(os.Environ(), ctl.SocketVariable+"=", ctl.DirectVariable+"=")
+	out, err := output(cmd)
+	if err != nil {
+		return 0, err
+	}
+	var line map[string]json.RawMessage
+	if err := json.Unmarshal(out, &line); err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(string(line[key]), 64)
 }
 
 func floor(name string) peer {
