@@ -43,7 +43,20 @@ var callNames = [1 << 5]string{
 // agreement is a call, its operation and its root, which every message of a collective carries.
 type agreement uint32
 
-const noRoot = -1
+const (
+	noRoot = -1
+	// longData marks the algorithm for long buffers. Ranks whose counts chose different
+	// algorithms would otherwise wait for each other, or take a block for the whole.
+	longData = 1 << 22
+)
+
+// isLong notes whether the size of the data chooses the algorithm for long buffers, and returns that.
+func (s *schedule) isLong(long bool) bool {
+	if long {
+		s.header.check |= longData
+	}
+	return long
+}
 
 func agree(c call, op opID, root int) agreement {
 	return agreement(c)<<27 | agreement(op)<<23 | agreement(root+1)
@@ -54,15 +67,22 @@ func (a agreement) String() string {
 	if op := opID(a >> 23 & 15); op != noOperator {
 		text += " with " + opNames[op]
 	}
-	if root := int(a&(1<<23-1)) - 1; root != noRoot {
+	if root := int(a&(longData-1)) - 1; root != noRoot {
 		text += fmt.Sprint(" with root ", root)
+	}
+	if a&longData != 0 {
+		text += " on long buffers"
 	}
 	return text
 }
 
 func (e *engine) disagree(p *peer, theirs, own uint32) {
-	e.fail(e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; all must call the same, in the same order",
-		p.rank, agreement(theirs), e.rank, agreement(own)))
+	remedy := "all must call the same, in the same order"
+	if theirs^own == longData {
+		remedy = "counts and element types must agree"
+	}
+	e.fail(e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; %s",
+		p.rank, agreement(theirs), e.rank, agreement(own), remedy))
 }
 
 // checkAgreement compares a collective's unexpected message with this rank's own call, if it has made that.

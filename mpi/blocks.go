@@ -44,10 +44,10 @@ func (s *schedule) integers(n int) []int {
 	return sliceOf[int](b)[:n]
 }
 
-// cut divides a buffer among the ranks as evenly as its elements allow.
-func (s *schedule) cut(buf []byte) blocks {
-	count := len(buf) / s.element.size
-	return blocks{bytes: buf, size: s.element.size, each: count / s.size, extra: count % s.size}
+// cut divides a buffer among the ranks as evenly as elements of a size allow.
+func (s *schedule) cut(buf []byte, size int) blocks {
+	count := len(buf) / size
+	return blocks{bytes: buf, size: size, each: count / s.size, extra: count % s.size}
 }
 
 func (b *blocks) of(rank int) []byte {
@@ -69,9 +69,10 @@ func (b blocks) over(buf []byte) blocks {
 	return b
 }
 
-// own checks a rank's contribution against its block. With no contribution the block is in place.
-func (s *schedule) own(given, block []byte) []byte {
-	if given == nil {
+// own checks a rank's contribution against its block. With none, or with the whole buffer, the block is in place.
+func (s *schedule) own(given []byte, parts *blocks) []byte {
+	block := parts.of(s.rank)
+	if given == nil || same(given, parts.bytes) && len(given) == len(parts.bytes) {
 		return block
 	}
 	size := s.element.size

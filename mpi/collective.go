@@ -9,7 +9,7 @@ func Bcast[T any](c *Comm, buf []T, root int, datatype ...*Datatype) error {
 }
 
 // Gather puts each rank's send into the root's recv, in the order of ranks (MPI_Gather).
-// recv matters only at the root, whose send may be nil if its block is in place.
+// recv matters only at the root, whose send is nil or the same as recv if its block is in place.
 func Gather[T any](c *Comm, send, recv []T, root int) error {
 	return planGather(c, gatherCall, send, recv, blocks{}, root).run()
 }
@@ -21,7 +21,7 @@ func Gatherv[T any](c *Comm, send, recv []T, counts, offsets []int, root int) er
 }
 
 // Scatter gives each rank's recv its block of the root's send (MPI_Scatter).
-// send matters only at the root, whose recv may be nil to leave its block in place.
+// send matters only at the root, whose recv is nil or the same as send to leave its block in place.
 func Scatter[T any](c *Comm, send, recv []T, root int) error {
 	return planScatter(c, scatterCall, send, blocks{}, recv, root).run()
 }
@@ -33,7 +33,7 @@ func Scatterv[T any](c *Comm, send []T, counts, offsets []int, recv []T, root in
 }
 
 // Allgather is Gather to all ranks (MPI_Allgather).
-// send may be nil if the rank's block is in place.
+// send is nil or the same as recv if the rank's block is in place.
 func Allgather[T any](c *Comm, send, recv []T) error {
 	return planAllgather(c, allgatherCall, send, recv, blocks{}).run()
 }

@@ -19,7 +19,7 @@ func (s *schedule) requireOperator(in, out []byte) bool {
 
 // wantsRing reports whether a reduction of n bytes goes round a ring, which takes the ranks out of order.
 func (s *schedule) wantsRing(n int) bool {
-	return !s.operator.ordered && s.size > 1 && n >= s.size*ringFrom
+	return s.isLong(!s.operator.ordered && s.size > 1 && n >= s.size*ringFrom)
 }
 
 func (s *schedule) allreduce(in, out []byte) {
@@ -29,7 +29,7 @@ func (s *schedule) allreduce(in, out []byte) {
 	}
 	s.uses(out, true)
 	s.uses(in, false)
-	parts := s.cut(out)
+	parts := s.cut(out, s.element.size)
 	s.reduceScatterRing(parts.over(in), &parts)
 	s.allgatherRing(&parts, 0, false)
 }
@@ -104,7 +104,7 @@ func (s *schedule) reduceTo(in, out []byte, root int) {
 		}
 		s.uses(out, true)
 		s.uses(in, false)
-		parts := s.cut(out)
+		parts := s.cut(out, s.element.size)
 		s.reduceScatterRing(parts.over(in), &parts)
 		s.gatherBlocks(parts.of(s.rank), &parts, root)
 		return

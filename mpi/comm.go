@@ -19,7 +19,7 @@ const (
 )
 
 // maxRanks fits an agreement's root.
-const maxRanks = 1 << 22
+const maxRanks = longData / 2
 
 // A communicator has several contexts, which differ in their lowest bits.
 const (

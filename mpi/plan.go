@@ -41,7 +41,7 @@ func (s *schedule) unpack(b buffer, from []byte) {
 func planGather[T any](c *Comm, name call, send, recv []T, parts blocks, root int) *schedule {
 	s, own := c.plan(name, elementOf[T](), operator{}, root), bytesOf(send)
 	if s.requireRoot(root) && c.rank == root && s.lay(&parts, bytesOf(recv)) {
-		own = s.own(own, parts.of(root))
+		own = s.own(own, &parts)
 	}
 	if s.err == nil {
 		s.gather(own, &parts, root)
@@ -52,7 +52,7 @@ func planGather[T any](c *Comm, name call, send, recv []T, parts blocks, root in
 func planScatter[T any](c *Comm, name call, send []T, parts blocks, recv []T, root int) *schedule {
 	s, own := c.plan(name, elementOf[T](), operator{}, root), bytesOf(recv)
 	if s.requireRoot(root) && c.rank == root && s.lay(&parts, bytesOf(send)) {
-		own = s.own(own, parts.of(root))
+		own = s.own(own, &parts)
 	}
 	if s.err == nil {
 		s.scatter(&parts, own, root)
@@ -63,7 +63,7 @@ func planScatter[T any](c *Comm, name call, send []T, parts blocks, recv []T, ro
 func planAllgather[T any](c *Comm, name call, send, recv []T, parts blocks) *schedule {
 	s := c.plan(name, elementOf[T](), operator{}, noRoot)
 	if s.lay(&parts, bytesOf(recv)) {
-		if own := s.own(bytesOf(send), parts.of(c.rank)); s.err == nil {
+		if own := s.own(bytesOf(send), &parts); s.err == nil {
 			s.copy(parts.of(c.rank), own)
 			s.allgather(&parts)
 		}

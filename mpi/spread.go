@@ -26,8 +26,8 @@ func (s *schedule) tree(distance int) (parent, span int) {
 func greatestPowerBelow(n int) int { return 1 << bits.Len(uint(n-1)) >> 1 }
 
 func (s *schedule) bcast(buf []byte, root int) {
-	if s.size > 2 && len(buf) >= s.size*ringFrom {
-		parts := s.cut(buf)
+	if s.isLong(s.size > 2 && len(buf) >= s.size*ringFrom) {
+		parts := s.cut(buf, 1) // the ranks may group the same values into different elements
 		s.uses(buf, s.rank != root)
 		s.scatterDown(&parts, root)
 		s.allgatherRing(&parts, root, true)
@@ -82,7 +82,7 @@ func (s *schedule) allgather(parts *blocks) {
 	for i := range s.size {
 		ends[i+1] = ends[i] + len(parts.of(s.wrap(s.rank+i)))
 	}
-	if s.size <= 3 || ends[s.size] >= s.size*ringFrom {
+	if s.size <= 3 || s.isLong(ends[s.size] >= s.size*ringFrom) {
 		s.uses(parts.bytes, true)
 		s.allgatherRing(parts, 0, false)
 		return
@@ -100,7 +100,7 @@ func (s *schedule) allgather(parts *blocks) {
 }
 
 func (s *schedule) wantsTree(parts *blocks, block int) bool {
-	return !parts.varied && s.size > 4 && block <= treeUpTo
+	return !parts.varied && s.size > 4 && !s.isLong(block > treeUpTo)
 }
 
 // gather brings each rank's own to the root's parts.
@@ -166,6 +166,9 @@ func (s *schedule) scatter(parts *blocks, own []byte, root int) {
 		s.uses(parts.bytes, false)
 		for i := 1; i < s.size; i++ {
 			s.send(root+i, parts.of(s.wrap(root+i)))
+		}
+		if overlap(own, parts.bytes) {
+			s.wait()
 		}
 		s.copy(own, parts.of(root))
 	}
