@@ -2,10 +2,10 @@ package mpi
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/errs"
@@ -23,16 +23,15 @@ type File struct {
 // OpenFile opens a file at all ranks, with the flags and permissions of [os.OpenFile] (MPI_File_open).
 // Only rank 0 creates or truncates it.
 func OpenFile(c *Comm, name string, flag int, perm fs.FileMode) (*File, error) {
-	if flag&os.O_APPEND != 0 {
-		return nil, invalid("a file is written at offsets, so it cannot have O_APPEND; Size says where it ends")
-	}
 	own, err := c.Dup()
 	if err != nil {
 		return nil, err
 	}
 	f := &File{comm: own}
 	open := func(turn bool, flag int) (err error) {
-		if turn {
+		if flag&os.O_APPEND != 0 {
+			err = errs.Invalid("a file is written at offsets, so it cannot have O_APPEND; Size says where it ends")
+		} else if turn {
 			f.file, err = os.OpenFile(name, flag, perm)
 		}
 		return f.together(err)
@@ -47,15 +46,15 @@ func OpenFile(c *Comm, name string, flag int, perm fs.FileMode) (*File, error) {
 	return f, nil
 }
 
-// failure is an error as it travels between ranks.
-type failure struct {
-	errno int64
-	text  [248]byte
-}
+// failure precedes the text of an error that travels between ranks.
+type failure struct{ errno, length int }
 
 // together returns own or, if that is nil, the error of the lowest rank that has one.
 func (f *File) together(own error) error {
 	c := f.comm
+	if c.freed {
+		return errs.New(fs.ErrClosed, "mpi: the file has been closed")
+	}
 	first := []int{c.Size()}
 	if own != nil {
 		first[0] = c.rank
@@ -63,25 +62,39 @@ func (f *File) together(own error) error {
 	if err := planAllreduce(c, fileCall, nil, first, Min[int]()).run(); err != nil || first[0] == c.Size() {
 		return err
 	}
-	told, length := make([]failure, 1), []int{0}
+	told, text := make([]failure, 1), []byte(nil)
 	if c.rank == first[0] {
-		told[0].errno, length[0] = int64(errs.Errno(own)), copy(told[0].text[:], own.Error())
+		text = []byte(strings.TrimPrefix(own.Error(), "mpi: "))
+		told[0] = failure{int(errs.Errno(own)), len(text)}
 	}
-	if err := errors.Join(Bcast(c, told, first[0]), Bcast(c, length, first[0])); err != nil {
+	if err := Bcast(c, told, first[0]); err != nil {
+		return err
+	}
+	if text == nil {
+		text = make([]byte, told[0].length)
+	}
+	if err := Bcast(c, text, first[0]); err != nil {
 		return err
 	}
 	if own != nil {
-		return fmt.Errorf("mpi: rank %d: %w", c.rank, own)
+		return errs.New(own, "mpi: rank %d: %s", c.rank, strings.TrimPrefix(own.Error(), "mpi: "))
 	}
-	return errs.New(syscall.Errno(told[0].errno), "mpi: rank %d: %s", first[0], told[0].text[:length[0]])
+	return errs.New(syscall.Errno(told[0].errno), "mpi: rank %d: %s", first[0], text)
+}
+
+func checkFileAccess(el *element, offset int64) error {
+	if offset < 0 {
+		return invalid("the offset in the file is %d; it must be at least 0", offset)
+	}
+	return el.err
 }
 
 // ReadAt reads into buf from an offset, and returns how many whole elements it got (MPI_File_read_at).
 // They are fewer only at the end of the file, which is no error.
 func ReadAt[T any](f *File, offset int64, buf []T) (int, error) {
 	el := elementOf[T]()
-	if el.err != nil {
-		return 0, el.err
+	if err := checkFileAccess(el, offset); err != nil {
+		return 0, err
 	}
 	n, err := f.file.ReadAt(bytesOf(buf), offset)
 	if errors.Is(err, io.EOF) {
@@ -92,7 +105,7 @@ func ReadAt[T any](f *File, offset int64, buf []T) (int, error) {
 
 // WriteAt writes buf at an offset (MPI_File_write_at).
 func WriteAt[T any](f *File, offset int64, buf []T) error {
-	if err := elementOf[T]().err; err != nil {
+	if err := checkFileAccess(elementOf[T](), offset); err != nil {
 		return err
 	}
 	_, err := f.file.WriteAt(bytesOf(buf), offset)
