@@ -18,6 +18,7 @@ func (w *window) access(opcode verbs.Opcode, data []byte, rank, offset int) erro
 	t, remote, err := w.locate(rank, offset, len(data))
 	if t != nil {
 		err = e.transfer(w.comm.peer(rank), opcode, data, remote, &t.flying)
+		w.started(rank)
 	}
 	e.unlock()
 	return err

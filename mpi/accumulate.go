@@ -39,6 +39,7 @@ func (w *Win[T]) FetchAndOp(value T, rank, offset int, op Op[T]) (old T, err err
 }
 
 // CompareAndSwap stores swap if the element has the bits of compare, and returns its old value (MPI_Compare_and_swap).
+// T must have no padding.
 func (w *Win[T]) CompareAndSwap(compare, swap T, rank, offset int) (old T, err error) {
 	b := w.borrow(3)
 	defer w.giveBack(b)
@@ -78,12 +79,13 @@ func (w *window) accumulate(origin, result []byte, rank, offset int, op operator
 	}
 	p := w.comm.peer(rank)
 	if !w.hasAtomics() {
-		return w.update(p, t, remote, len(origin), func(current []byte) {
+		return w.update(p, t, remote, len(origin), func(current []byte) bool {
 			combined := e.scratch.get(len(current))
 			op.kernel.apply(combined, current, origin)
 			copy(result, current)
 			copy(current, combined)
 			e.scratch.put(combined)
+			return op.id != opNone
 		})
 	}
 	for at := 0; at < len(origin) && err == nil; at += 8 {
@@ -100,7 +102,7 @@ func (w *window) accumulate(origin, result []byte, rank, offset int, op operator
 			err = e.combineWord(p, plus(remote, at), origin[at:at+8], old, op.kernel)
 		}
 	}
-	if err != nil || result == nil {
+	if w.started(rank); err != nil || result == nil {
 		return err
 	}
 	return e.settle(&t.flying)
@@ -128,6 +130,9 @@ func (w *window) compareAndSwap(compare, swap, result []byte, rank, offset int) 
 	e := w.comm.engine
 	e.lock()
 	defer e.unlock()
+	if w.element.padded {
+		return invalid("CompareAndSwap compares bits, and the window's elements have padding, whose bits are arbitrary; fill that with fields")
+	}
 	t, remote, err := w.locate(rank, offset, len(swap))
 	if t == nil {
 		return err
@@ -138,15 +143,15 @@ func (w *window) compareAndSwap(compare, swap, result []byte, rank, offset int) 
 		native.PutUint64(result, old)
 		return err
 	}
-	return w.update(p, t, remote, len(swap), func(current []byte) {
-		if copy(result, current); bytes.Equal(current, compare) {
-			copy(current, swap)
-		}
+	return w.update(p, t, remote, len(swap), func(current []byte) bool {
+		copy(result, current)
+		copy(current, swap)
+		return bytes.Equal(result, compare)
 	})
 }
 
-// update reads n bytes, changes them and writes them back, while it holds the target's lock for updates.
-func (w *window) update(p *peer, t *target, remote verbs.RemoteAddr, n int, change func(current []byte)) error {
+// update reads n bytes, and writes them back if change says so, while it holds the target's lock for updates.
+func (w *window) update(p *peer, t *target, remote verbs.RemoteAddr, n int, change func(current []byte) bool) error {
 	e, lock := w.comm.engine, t.word(updateLockAt)
 	if err := e.acquire(p, lock, Exclusive); err != nil {
 		return err
@@ -154,8 +159,8 @@ func (w *window) update(p *peer, t *target, remote verbs.RemoteAddr, n int, chan
 	current := e.scratch.get(n)
 	defer e.scratch.put(current)
 	for _, opcode := range [...]verbs.Opcode{verbs.OpRDMARead, verbs.OpRDMAWrite} {
-		if opcode == verbs.OpRDMAWrite {
-			change(current)
+		if opcode == verbs.OpRDMAWrite && !change(current) {
+			break
 		}
 		if err := e.transfer(p, opcode, current, remote, &t.flying); err != nil {
 			return err

@@ -25,6 +25,7 @@ func (s signature) String() string {
 type element struct {
 	size      int
 	signature signature
+	padded    bool
 	err       error // why it cannot be sent
 }
 
@@ -74,10 +75,13 @@ func describe(t reflect.Type) *element {
 			layout = fmt.Append(layout, "[", part.Len(), "]")
 			visit(part.Elem())
 		case kind == reflect.Struct:
+			padding := part.Size()
 			for field := range part.Fields() {
+				padding -= field.Type.Size()
 				layout = fmt.Append(layout, field.Offset)
 				visit(field.Type)
 			}
+			el.padded = el.padded || padding > 0
 		case kind > reflect.Complex128:
 			el.err = invalid("elements of type %v cannot be sent, because %v holds a pointer; use numbers, bools, and arrays and structs of those", t, part)
 		case el.signature == 0 || el.signature == signature(kind):

@@ -1,7 +1,5 @@
 package mpi
 
-import "slices"
-
 // Assert is what a program promises of a call that synchronises a window. Zero promises nothing.
 type Assert uint8
 
@@ -27,14 +25,14 @@ func (w *window) requireNoEpoch(call string) error {
 	if err := w.usable(); err != nil {
 		return err
 	}
-	if w.lockedAll || w.accessing != nil || w.exposing || slices.ContainsFunc(w.targets, func(t target) bool { return t.lock != unlocked }) {
+	if w.locks > 0 || w.accessing != nil || w.exposing {
 		return invalid("%s comes inside an epoch; call Unlock, Complete or Wait first", call)
 	}
 	return nil
 }
 
 // Fence ends an epoch and opens the next, at all ranks (MPI_Win_fence). All accesses before it are then complete.
-func (w *window) Fence(assert Assert) error {
+func (w *Win[T]) Fence(assert Assert) error {
 	e := w.comm.engine
 	e.lock()
 	err := w.requireNoEpoch("Fence")
@@ -75,7 +73,7 @@ func (w *window) checkGroup(group *Group) error {
 }
 
 // Post opens the rank's own part to a group of origins, until Wait (MPI_Win_post).
-func (w *window) Post(origins *Group, assert Assert) error {
+func (w *Win[T]) Post(origins *Group, assert Assert) error {
 	err := w.enter(func() error {
 		if w.exposing {
 			return invalid("Post comes before the Wait of an earlier one")
@@ -96,10 +94,13 @@ func (w *window) Post(origins *Group, assert Assert) error {
 }
 
 // Start opens an epoch for a group of targets, once they have called Post (MPI_Win_start).
-func (w *window) Start(targets *Group, assert Assert) error {
+func (w *Win[T]) Start(targets *Group, assert Assert) error {
 	err := w.enter(func() error {
 		if w.accessing != nil {
 			return invalid("Start comes before the Complete of an earlier one")
+		}
+		if w.locks > 0 {
+			return invalid("Start comes inside the epoch of a lock; call Unlock first")
 		}
 		err := w.checkGroup(targets)
 		if err == nil {
@@ -114,7 +115,7 @@ func (w *window) Start(targets *Group, assert Assert) error {
 }
 
 // Complete ends the epoch of Start, and tells its targets (MPI_Win_complete).
-func (w *window) Complete() error {
+func (w *Win[T]) Complete() error {
 	var targets *Group
 	err := w.enter(func() error {
 		if targets, w.accessing = w.accessing, nil; targets == nil {
@@ -129,13 +130,13 @@ func (w *window) Complete() error {
 }
 
 // Wait returns once all origins of Post have called Complete (MPI_Win_wait).
-func (w *window) Wait() error {
+func (w *Win[T]) Wait() error {
 	_, err := w.endExposure(func(requests ...*Request) (bool, error) { return true, WaitAll(requests...) })
 	return err
 }
 
 // Test is Wait that does not wait, and reports whether they have (MPI_Win_test).
-func (w *window) Test() (bool, error) { return w.endExposure(TestAll) }
+func (w *Win[T]) Test() (bool, error) { return w.endExposure(TestAll) }
 
 func (w *window) endExposure(check func(...*Request) (bool, error)) (over bool, err error) {
 	var requests []*Request
@@ -155,7 +156,7 @@ func (w *window) endExposure(check func(...*Request) (bool, error)) (over bool, 
 }
 
 // Flush completes the rank's accesses to one target, at both ends (MPI_Win_flush, and MPI_Win_flush_local).
-func (w *window) Flush(rank int) (err error) {
+func (w *Win[T]) Flush(rank int) (err error) {
 	e := w.comm.engine
 	if e.lock(); uint(rank) < uint(len(w.targets)) && !w.freed {
 		err = e.settle(&w.targets[rank].flying)
@@ -167,7 +168,7 @@ func (w *window) Flush(rank int) (err error) {
 }
 
 // FlushAll is Flush for all targets (MPI_Win_flush_all, and MPI_Win_flush_local_all).
-func (w *window) FlushAll() error { return w.enter(w.flushAll) }
+func (w *Win[T]) FlushAll() error { return w.enter(w.flushAll) }
 
 func (w *window) flushAll() error {
 	for len(w.busy) > 0 {
@@ -184,7 +185,7 @@ func (w *window) flushAll() error {
 
 // Sync orders the rank's own loads and stores in its part with the accesses of others (MPI_Win_sync).
 // A loop that polls that memory calls it each time round.
-func (w *window) Sync() error {
+func (w *Win[T]) Sync() error {
 	return w.enter(func() error {
 		w.control.Load64(lockAt)
 		return w.comm.engine.poll()

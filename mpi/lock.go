@@ -72,7 +72,7 @@ func (e *engine) relinquish(p *peer, word verbs.RemoteAddr, kind LockType) error
 }
 
 // Lock opens an epoch for one target, once no other rank holds a lock there that conflicts (MPI_Win_lock).
-func (w *window) Lock(kind LockType, rank int, assert Assert) error {
+func (w *Win[T]) Lock(kind LockType, rank int, assert Assert) error {
 	return w.enter(func() error {
 		switch {
 		case kind != Shared && kind != Exclusive:
@@ -81,6 +81,8 @@ func (w *window) Lock(kind LockType, rank int, assert Assert) error {
 			return nil
 		case w.lockedAll:
 			return invalid("Lock comes inside the epoch of LockAll")
+		case w.accessing != nil:
+			return invalid("Lock comes inside the epoch of Start; call Complete first")
 		}
 		return w.lockOne(kind, rank, assert)
 	})
@@ -94,7 +96,7 @@ func (w *window) lockOne(kind LockType, rank int, assert Assert) error {
 	if t.lock != unlocked {
 		return invalid("this rank holds a lock at rank %d already", rank)
 	}
-	if t.lock, w.fenced = assumed, false; assert&NoCheck != 0 {
+	if t.lock, w.locks, w.fenced = assumed, w.locks+1, false; assert&NoCheck != 0 {
 		return nil
 	}
 	t.lock = heldLock(kind)
@@ -102,7 +104,7 @@ func (w *window) lockOne(kind LockType, rank int, assert Assert) error {
 }
 
 // Unlock completes the accesses of Lock's epoch, and ends that (MPI_Win_unlock).
-func (w *window) Unlock(rank int) error {
+func (w *Win[T]) Unlock(rank int) error {
 	return w.enter(func() error {
 		switch {
 		case rank == ProcNull:
@@ -120,17 +122,17 @@ func (w *window) unlockOne(rank int) error {
 	if err == nil && t.lock != assumed {
 		err = e.relinquish(w.comm.peer(rank), t.word(lockAt), LockType(t.lock))
 	}
-	t.lock = unlocked
+	t.lock, w.locks = unlocked, w.locks-1
 	return err
 }
 
 // LockAll takes a shared lock at every rank (MPI_Win_lock_all). With NoCheck it connects to none.
-func (w *window) LockAll(assert Assert) error {
-	return w.enter(func() error {
-		err := w.requireNoEpoch("LockAll")
-		if err == nil {
-			w.lockedAll = true
+func (w *Win[T]) LockAll(assert Assert) error {
+	return w.enter(func() (err error) {
+		if w.locks > 0 || w.accessing != nil {
+			return invalid("LockAll comes inside an epoch; call Unlock or Complete first")
 		}
+		w.lockedAll = true
 		for rank := 0; rank < len(w.targets) && err == nil; rank++ {
 			err = w.lockOne(Shared, rank, assert)
 		}
@@ -139,7 +141,7 @@ func (w *window) LockAll(assert Assert) error {
 }
 
 // UnlockAll completes the accesses of LockAll's epoch, and ends that (MPI_Win_unlock_all).
-func (w *window) UnlockAll() error {
+func (w *Win[T]) UnlockAll() error {
 	return w.enter(func() (err error) {
 		if !w.lockedAll {
 			return invalid("UnlockAll needs a LockAll before it")

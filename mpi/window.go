@@ -23,6 +23,7 @@ type window struct {
 	data, control *verbs.MR
 	targets       []target
 	busy          []int // the targets that may have operations in flight
+	locks         int   // the targets at which the rank holds one
 
 	fenced, lockedAll, freed bool
 	accessing                *Group     // between Start and Complete
@@ -42,6 +43,8 @@ type exposure struct {
 	data, control       uint64
 	dataKey, controlKey verbs.RKey
 	size                int64 // negative if the rank has failed
+	elementSize         int64
+	signature           signature
 }
 
 type target struct {
@@ -89,13 +92,18 @@ func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Wi
 		}
 		if own, all[c.rank].size = errors.Join(dataErr, controlErr), -1; own == nil {
 			w.local = sliceOf[T](w.data.Bytes())[:n]
-			all[c.rank] = exposure{w.data.Addr(), w.control.Addr(), w.data.RKey(), w.control.RKey(), int64(n * w.element.size)}
+			all[c.rank] = exposure{w.data.Addr(), w.control.Addr(), w.data.RKey(), w.control.RKey(), int64(n * w.element.size), int64(w.element.size), w.element.signature}
 		}
 	})
 	err := planAllgather(c, winCall, nil, all, blocks{}).run()
 	for rank, x := range all {
-		if w.targets = append(w.targets, target{exposure: x}); x.size < 0 && err == nil {
+		switch w.targets = append(w.targets, target{exposure: x}); {
+		case err != nil:
+		case x.size < 0:
 			err = cmp.Or(own, invalid("rank %d could not make its part of the window", rank))
+		case x.signature != all[0].signature || x.elementSize != all[0].elementSize:
+			err = e.errorf(ErrType, "a window has %v in elements of %d B at rank 0, and %v in elements of %d B at rank %d; all must use the same element type",
+				all[0].signature, all[0].elementSize, x.signature, x.elementSize, rank)
 		}
 	}
 	if err != nil {
@@ -115,11 +123,11 @@ func (w *window) release(e *engine) {
 	w.freed = true
 }
 
-// Local returns the rank's own part. That of WinAllocate must not be touched after Free, or after the rank has ended.
+// Local returns the rank's own part, or nil after Free. That of WinAllocate must not be touched then, or after the rank has ended.
 func (w *Win[T]) Local() []T { return w.local }
 
 // Free releases the window, once all ranks have called it (MPI_Win_free).
-func (w *window) Free() error {
+func (w *Win[T]) Free() error {
 	e := w.comm.engine
 	e.lock()
 	err := w.requireNoEpoch("Free")
@@ -133,6 +141,7 @@ func (w *window) Free() error {
 		return err
 	}
 	e.locked(func() { w.release(e) })
+	w.local = nil
 	return w.comm.Free()
 }
 
@@ -159,8 +168,12 @@ func (w *window) locate(rank, offset, n int) (*target, verbs.RemoteAddr, error) 
 	if t.lock == unlocked && !w.fenced && !w.lockedAll && (w.accessing == nil || w.comm.group.Translate(rank, w.accessing) == Undefined) {
 		return nil, nowhere, invalid("no epoch is open for rank %d; call Fence, Start or Lock first", rank)
 	}
-	if !t.busy {
+	return t, verbs.RemoteAddr{Addr: t.data + uint64(offset*size), RKey: t.dataKey}, nil
+}
+
+// started has FlushAll cover an access. It follows the posting, which may wait, and so let another goroutine flush.
+func (w *window) started(rank int) {
+	if t := &w.targets[rank]; !t.busy {
 		t.busy, w.busy = true, append(w.busy, rank)
 	}
-	return t, verbs.RemoteAddr{Addr: t.data + uint64(offset*size), RKey: t.dataKey}, nil
 }
