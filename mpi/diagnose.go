@@ -24,7 +24,7 @@ var (
 func (e *engine) status() (s stall.Status) {
 	e.lock()
 	defer e.unlock()
-	moved := e.err == nil && e.progress(true)
+	moved := !e.locksAreHeld() || e.err == nil && e.progress(true)
 	s.Stamp, s.Sent, s.Received = e.stamp(), e.sent, e.received
 	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
 	for l := e.sleepers.head; l != nil; l = l.next {
@@ -40,12 +40,14 @@ func (e *engine) status() (s stall.Status) {
 }
 
 func (e *engine) describe(s *sleeper) (c stall.Call) {
+	_, thisFile, _, _ := runtime.Caller(0)
 	frames := runtime.CallersFrames(s.callers[:])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
 		name, ours := strings.CutPrefix(frame.Function, thisPackage)
-		if !ours {
+		// A closure bears the name of the function into which its own has been inlined, so its file has to tell.
+		if !ours && (filepath.Dir(frame.File) != filepath.Dir(thisFile) || strings.HasSuffix(frame.File, "_test.go")) {
 			c.Line = fmt.Sprintf("%s:%d", filepath.Base(frame.File), frame.Line)
 			break
 		}
@@ -178,7 +180,7 @@ func othersAtWork(label string) bool {
 func harmless(functions []string) bool {
 	blocked := []string{thisPackage + "(*engine).sleep", "sync.(*WaitGroup).Wait", "testing.(*T).Run"}
 	if i := slices.IndexFunc(functions, func(f string) bool { return !strings.HasPrefix(f, "sync.runtime_") && f != "sync.(*Cond).Wait" }); i < 0 ||
-		slices.Contains(blocked, functions[i]) {
+		slices.Contains(blocked, functions[i]) || slices.Contains(functions, thisPackage+"(*engine).awaitLock") {
 		return true
 	}
 	// The rest is harmless only if it is the library's own, or waits for signals.

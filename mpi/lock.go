@@ -1,9 +1,7 @@
 package mpi
 
 import (
-	"math/rand/v2"
 	"runtime"
-	"time"
 
 	"github.com/softhca/softhca/verbs"
 )
@@ -27,9 +25,8 @@ const (
 
 const (
 	exclusiveBit = 1 << 32
-	// A waiter for a lock yields so many times, and then sleeps for ever longer.
-	lockYields   = 16
-	longestPause = time.Millisecond
+	// lockYields is how often a waiter for a lock yields before it sleeps.
+	lockYields = 16
 )
 
 func (t *target) word(at int) verbs.RemoteAddr {
@@ -38,7 +35,19 @@ func (t *target) word(at int) verbs.RemoteAddr {
 
 // acquire takes the lock that is a word at p.
 func (e *engine) acquire(p *peer, word verbs.RemoteAddr, kind LockType) error {
-	for try, guess := 0, uint64(0); ; try++ {
+	for range lockYields {
+		if taken, err := e.tryLock(p, word, kind); taken || err != nil {
+			return err
+		}
+		e.unlock()
+		runtime.Gosched()
+		e.lock()
+	}
+	return e.awaitLock(p, word, kind)
+}
+
+func (e *engine) tryLock(p *peer, word verbs.RemoteAddr, kind LockType) (taken bool, err error) {
+	for guess := uint64(0); ; {
 		next := guess + 1
 		if kind == Exclusive {
 			next = exclusiveBit
@@ -46,19 +55,12 @@ func (e *engine) acquire(p *peer, word verbs.RemoteAddr, kind LockType) error {
 		old, err := e.atomic(p, verbs.OpCompareSwap, word, guess, next)
 		switch {
 		case err != nil || old == guess:
-			return err
-		case kind == Shared && old < exclusiveBit:
-			guess = old
-			continue
+			return err == nil, err
+		case kind == Exclusive || old >= exclusiveBit:
+			e.progress(true) // its holder may be waiting for a message from here
+			return false, e.err
 		}
-		guess = 0
-		e.progress(true) // its holder may be waiting for a message from here
-		if e.unlock(); try < lockYields {
-			runtime.Gosched()
-		} else {
-			time.Sleep(rand.N(min(time.Duration(try)*10*time.Microsecond, longestPause)))
-		}
-		e.lock()
+		guess = old
 	}
 }
 

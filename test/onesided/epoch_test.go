@@ -3,10 +3,13 @@
 package onesided
 
 import (
+	"context"
+	"errors"
 	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/softhca/softhca/mpi"
 	"github.com/softhca/softhca/verbs"
@@ -71,6 +74,54 @@ func TestARankThatWaitsForALockStillReceives(t *testing.T) {
 			check(mpi.Send(c, data[:0], 0, 0))
 			check(w.Lock(mpi.Exclusive, 0, 0))
 			check(mpi.WaitAll(request))
+		}
+		check(w.Unlock(0))
+	})
+}
+
+func TestAWaitForALockCanBePartOfADeadlock(t *testing.T) {
+	for name, atZero := range map[string]func(*mpi.Comm, *mpi.Win[int]) error{
+		"Barrier": func(c *mpi.Comm, _ *mpi.Win[int]) error { return mpi.Barrier(c) },
+		"Lock":    func(_ *mpi.Comm, w *mpi.Win[int]) error { return w.Lock(mpi.Shared, 1, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := mpi.Run(t.Context(), 2, nil, func(c *mpi.Comm) error {
+				w, err := mpi.WinAllocate[int](c, 1)
+				if err != nil {
+					return err
+				}
+				if err := errors.Join(w.Lock(mpi.Exclusive, c.Rank(), 0), mpi.Barrier(c)); err != nil {
+					return err
+				}
+				if c.Rank() == 0 {
+					return atZero(c, w)
+				}
+				return w.Lock(mpi.Exclusive, 0, 0)
+			})
+			for _, words := range []string{"in " + name + " at epoch_test.go", "rank 1 waits in Lock at epoch_test.go", "lock at rank 0"} {
+				if !errors.Is(err, mpi.ErrDeadlock) || !strings.Contains(err.Error(), words) {
+					t.Errorf("got %v, want a deadlock that says %q", err, words)
+				}
+			}
+		})
+	}
+}
+
+func TestALockThatIsHeldLongIsNoDeadlock(t *testing.T) {
+	run(t, 3, nil, func(c *mpi.Comm) {
+		w := must(mpi.WinAllocate[int](c, 1))
+		if c.Rank() == 0 {
+			check(w.Lock(mpi.Exclusive, 0, 0))
+			check(mpi.Barrier(c))
+			// All ranks are blocked for long enough that the monitor looks.
+			ctx, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
+			defer cancel()
+			never := mpi.Irecv(c, []int{}, 1, 0)
+			fails(errorOf(never.Wait(ctx)), context.DeadlineExceeded, "")
+			check(never.Cancel())
+		} else {
+			check(mpi.Barrier(c))
+			check(w.Lock(mpi.Exclusive, 0, 0))
 		}
 		check(w.Unlock(0))
 	})
