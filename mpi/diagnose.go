@@ -27,8 +27,9 @@ func (e *engine) status() (s stall.Status) {
 	moved := !e.locksAreHeld() || e.err == nil && e.progress(true)
 	s.Stamp, s.Sent, s.Received = e.stamp(), e.sent, e.received
 	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
+	sleepers := 0
 	for l := e.sleepers.head; l != nil; l = l.next {
-		if l.item.callers[0] == 0 {
+		if sleepers++; l.item.callers[0] == 0 {
 			s.Blocked = false
 			e.askSleepers()
 			continue
@@ -36,6 +37,7 @@ func (e *engine) status() (s stall.Status) {
 		s.Blocked = s.Blocked && !l.item.timed
 		s.Calls = append(s.Calls, e.describe(l.item))
 	}
+	s.Blocked = s.Blocked && sleepers == e.woken.asleep
 	return s
 }
 
@@ -178,7 +180,7 @@ func othersAtWork(label string) bool {
 
 // harmless judges a goroutine by its stack, innermost call first.
 func harmless(functions []string) bool {
-	blocked := []string{thisPackage + "(*engine).sleep", "sync.(*WaitGroup).Wait", "testing.(*T).Run"}
+	blocked := []string{thisPackage + "(*alarm).Wait", "sync.(*WaitGroup).Wait", "testing.(*T).Run"}
 	if i := slices.IndexFunc(functions, func(f string) bool { return !strings.HasPrefix(f, "sync.runtime_") && f != "sync.(*Cond).Wait" }); i < 0 ||
 		slices.Contains(blocked, functions[i]) || slices.Contains(functions, thisPackage+"(*engine).awaitLock") {
 		return true

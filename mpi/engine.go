@@ -91,7 +91,7 @@ type engine struct {
 	polls          uint64
 	sent, received uint64 // packets
 	landed         uint64 // flights
-	woken          sync.Cond
+	woken          alarm
 	sleepers       queue[sleeper]
 	spareSleepers  pool[sleeper]
 	curious        bool          // sleepers are to record their callers
@@ -123,6 +123,23 @@ func (e *engine) locked(do func()) {
 	e.lock()
 	defer e.unlock()
 	do()
+}
+
+// alarm is the condition on which blocked calls sleep.
+type alarm struct {
+	cond sync.Cond
+	// asleep leaves out those that have been woken and have yet to run, which look no different from outside.
+	asleep int
+}
+
+func (a *alarm) Wait() {
+	a.asleep++
+	a.cond.Wait()
+}
+
+func (a *alarm) Broadcast() {
+	a.asleep = 0
+	a.cond.Broadcast()
 }
 
 // keep has an object closed with the engine, unless making it failed.

@@ -23,7 +23,7 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		Config: cfg, job: at.job, rank: at.rank, size: at.size, manner: at.manner, device: device,
 		peers: make([]*peer, at.size), byQPN: map[verbs.QPN]*peer{}, comms: map[uint64]*Comm{}, pinned: map[*verbs.MR]struct{}{}, kick: make(chan struct{}, 1),
 	}
-	e.woken.L, e.tally.began = &e.mu, time.Now()
+	e.woken.cond.L, e.tally.began = &e.mu, time.Now()
 	e.host, _ = os.Hostname() // it is only for messages
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	world := e.newComm(worldContext, &Group{size: at.size, me: at.rank}, at.rank)
@@ -78,7 +78,7 @@ func (e *engine) finalize(world *Comm) error {
 		return err
 	}
 	e.lock()
-	err := e.await(nil, nil, e.drained)
+	err := e.await(context.Background(), nil, e.drained)
 	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
 		if l.item.header.flags&readyFlag != 0 {
 			err = e.notReady(l.item)
@@ -129,47 +129,3 @@ func (c *Comm) Wtime() float64 { return float64(c.engine.device.Now()) / 1e9 }
 
 // ProcessorName returns the name of the rank's host (MPI_Get_processor_name).
 func (c *Comm) ProcessorName() string { return c.engine.host }
-
-// Alloc returns n zeroed elements of registered memory (MPI_Alloc_mem). Peers on the same host
-// copy to and from it without a system call. It lasts until [Free] or the end of the rank.
-func Alloc[T any](c *Comm, n int) ([]T, error) {
-	e, el := c.engine, elementOf[T]()
-	e.lock()
-	defer e.unlock()
-	mr, err := e.allocElements(el, n, verbs.AccessLocalWrite|verbs.AccessRemoteRead|verbs.AccessRemoteWrite)
-	if err != nil {
-		return nil, err
-	}
-	e.cache.adopt(mr, true).allocated = true
-	return sliceOf[T](mr.Bytes())[:n], nil
-}
-
-func (e *engine) allocElements(el *element, n int, access verbs.Access) (*verbs.MR, error) {
-	switch {
-	case e.err != nil:
-		return nil, e.err
-	case el.err != nil:
-		return nil, el.err
-	case n < 0 || uint64(n) > e.device.Info().MaxMRSize/uint64(el.size):
-		return nil, invalid("cannot allocate %d elements of %d B", n, el.size)
-	}
-	return e.pd.AllocMR(max(n, 1)*el.size, access)
-}
-
-// Free releases what Alloc returned (MPI_Free_mem), which must not be touched again.
-func Free[T any](c *Comm, memory []T) error {
-	e := c.engine
-	e.lock()
-	defer e.unlock()
-	for _, r := range e.cache.regions {
-		switch {
-		case !r.allocated || r.start != addressOf(bytesOf(memory)):
-		case r.users > 1:
-			return invalid("the memory is still in use by a request; wait for that, or free it")
-		default:
-			e.cache.drop(r)
-			return nil
-		}
-	}
-	return invalid("the memory is not what Alloc returned, or has been freed")
-}
