@@ -43,7 +43,7 @@ func codeThatRuns() string {
 		return nil
 	}))
 	tests := code.String()
-	for _, name := range glob("examples/*/*.go") {
+	for _, name := range glob("examples/*/*.go", "examples/mpi/*/*.go") {
 		if strings.Contains(tests, `"`+path.Dir(name)+`"`) {
 			code.WriteString(flatten(read(name)))
 		}

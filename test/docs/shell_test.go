@@ -28,7 +28,7 @@ func buildCommands(t *testing.T) (dir string) {
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)
 	}
-	glob("cmd/*/*", "examples/*/*") // so that the test cache notices changes to them
+	glob("cmd/*/*", "examples/*/*", "examples/mpi/*/*") // so that the test cache notices changes to them
 	return dir
 }
 

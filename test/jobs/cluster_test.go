@@ -5,6 +5,7 @@ package jobs
 import (
 	"io"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -97,10 +98,16 @@ func TestASignalPrintsPendingCalls(t *testing.T) {
 		"waits for rank 1 in Recv at roles_test.go:", "waits for rank 3 in Recv at roles_test.go:",
 		"rank 1 on " + c.far.Namespace + " is not blocked in a call", "rank 3 on " + c.far.Namespace + " is not blocked in a call",
 	}
-	rig.Check(t, c.cmd.Process.Signal(syscall.SIGUSR1))
-	for _, words := range want {
-		c.AwaitOutput(words)
-	}
+	// A rank may not have reached its Recv when first asked.
+	asked := 0
+	rig.Eventually(t, "the pending calls", func() bool {
+		out := c.Written()
+		if strings.Count(out, "unexpected messages") == 4*asked {
+			asked++
+			rig.Check(t, c.cmd.Process.Signal(syscall.SIGUSR1))
+		}
+		return !slices.ContainsFunc(want, func(words string) bool { return !strings.Contains(out, words) })
+	})
 }
 
 func TestAbortAcrossMachines(t *testing.T) {
