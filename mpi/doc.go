@@ -1,6 +1,6 @@
 // Package mpi is the Message Passing Interface, in pure Go, on the verbs API.
 //
-// A program calls [Init], and is started by hcarun, Hydra or Slurm; alone, it is a world
+// A program calls [Init], and is started by hcarun or Hydra, through PMI-1; alone, it is a world
 // of one. A test calls [Run], whose ranks are goroutines.
 //
 // Names and the order of arguments follow the standard. Go has no generic methods, so
