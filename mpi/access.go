@@ -1,6 +1,10 @@
 package mpi
 
-import "github.com/softhca/softhca/verbs"
+import (
+	"context"
+
+	"github.com/softhca/softhca/verbs"
+)
 
 // Put writes origin into a rank's window (MPI_Put). origin must not change until the epoch ends, or a flush.
 func (w *Win[T]) Put(origin []T, rank, offset int) error {
@@ -30,7 +34,7 @@ func (e *engine) makeRoom(p *peer) error {
 		return e.err
 	}
 	e.reach(p)
-	return e.await(nil, nil, func() bool { return e.hasRoom(p, 1) })
+	return e.await(context.Background(), nil, func() bool { return e.hasRoom(p, 1) })
 }
 
 // transfer starts a read or a write, which counter counts until it is complete.
@@ -76,7 +80,7 @@ func (e *engine) settle(counter *int) error {
 	if *counter == 0 {
 		return e.err
 	}
-	return e.await(nil, nil, func() bool { return *counter == 0 })
+	return e.await(context.Background(), nil, func() bool { return *counter == 0 })
 }
 
 // startAtomic starts a fetch-add or a compare-swap, whose old value goes to result unless that is nil.
