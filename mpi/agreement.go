@@ -85,6 +85,13 @@ func (e *engine) disagree(p *peer, theirs, own uint32) {
 		p.rank, agreement(theirs), e.rank, agreement(own), remedy))
 }
 
+// leftOver is the error for a collective's message that is still there at Finalize. It
+// came too late for checkAgreement, or on a communicator that had been freed.
+func (e *engine) leftOver(m *message) error {
+	return e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and this rank has not completed the same; all must call the same, in the same order",
+		m.peer.rank, agreement(m.header.check))
+}
+
 // checkAgreement compares a collective's unexpected message with this rank's own call, if it has made that.
 func (e *engine) checkAgreement(m *message) {
 	if c := e.comms[m.header.context-collectiveContext]; c != nil {

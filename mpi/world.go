@@ -82,6 +82,8 @@ func (e *engine) finalize(world *Comm) error {
 	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
 		if l.item.header.flags&readyFlag != 0 {
 			err = e.notReady(l.item)
+		} else if l.item.header.check != 0 {
+			err = e.leftOver(l.item)
 		}
 	}
 	if e.leaving = err == nil; e.Trace != nil {

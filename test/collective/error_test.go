@@ -99,6 +99,17 @@ func TestRanksThatEachWaitForTheOtherAsRootAreTold(t *testing.T) {
 	}
 }
 
+func TestAStrayCollectiveIsFoundByFinalize(t *testing.T) {
+	err := try(t, 2, nil, func(c *mpi.Comm) {
+		own := must(c.Dup())
+		if c.Rank() == 0 {
+			check(mpi.Bcast(own, floats(1), 0))
+		}
+		check(own.Free())
+	})
+	says(t, 1, err, mpi.ErrDisagree, "rank 0 called Bcast with root 0")
+}
+
 func TestBadArgumentsChangeNothing(t *testing.T) {
 	run(t, 2, nil, func(c *mpi.Comm) {
 		one, two, me := floats(1), floats(2), c.Rank()
