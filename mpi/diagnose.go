@@ -29,7 +29,10 @@ func (e *engine) status() (s stall.Status) {
 	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
 	sleepers := 0
 	for l := e.sleepers.head; l != nil; l = l.next {
-		if sleepers++; l.item.callers[0] == 0 {
+		if l.item.lockWait() == nil { // that one sleeps by the clock
+			sleepers++
+		}
+		if l.item.callers[0] == 0 {
 			s.Blocked = false
 			e.askSleepers()
 			continue

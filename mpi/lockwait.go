@@ -22,6 +22,14 @@ type lockWait struct {
 	over     bool
 }
 
+// lockWait returns nil unless s waits for a lock.
+func (s *sleeper) lockWait() (w *lockWait) {
+	if s.about != nil {
+		w, _ = s.about.task.(*lockWait)
+	}
+	return w
+}
+
 // awaitLock tries a lock at pauses that grow. Meanwhile it counts as a sleeper, so that it can be part of a deadlock.
 func (e *engine) awaitLock(p *peer, word verbs.RemoteAddr, kind LockType) error {
 	w := &lockWait{waitFor: waitFor{what: fmt.Sprintf("the window's lock at rank %d, which another rank holds", p.rank)}}
@@ -52,10 +60,8 @@ func (e *engine) pause(d time.Duration) {
 func (e *engine) locksAreHeld() bool {
 	needed := map[*lockWait]int{}
 	for l := e.sleepers.head; l != nil; l = l.next {
-		if op := l.item.about; op != nil {
-			if w, is := op.task.(*lockWait); is {
-				needed[w] = w.refusals + 2 // one try may be under way
-			}
+		if w := l.item.lockWait(); w != nil {
+			needed[w] = w.refusals + 2 // one try may be under way
 		}
 	}
 	began := time.Now()

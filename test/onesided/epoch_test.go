@@ -85,7 +85,9 @@ func TestAWaitForALockCanBePartOfADeadlock(t *testing.T) {
 		"Lock":    func(_ *mpi.Comm, w *mpi.Win[int]) error { return w.Lock(mpi.Shared, 1, 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			err := mpi.Run(t.Context(), 2, nil, func(c *mpi.Comm) error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			err := mpi.Run(ctx, 2, nil, func(c *mpi.Comm) error {
 				w, err := mpi.WinAllocate[int](c, 1)
 				if err != nil {
 					return err
