@@ -1,8 +1,6 @@
 package mpi
 
 import (
-	"context"
-
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -21,7 +19,12 @@ func (w *window) access(opcode verbs.Opcode, data []byte, rank, offset int) erro
 	e.lock()
 	t, remote, err := w.locate(rank, offset, len(data))
 	if t != nil {
-		err = e.transfer(w.comm.peer(rank), opcode, data, remote, &t.flying)
+		if p := w.comm.peer(rank); opcode == verbs.OpRDMAWrite && len(data) <= e.InlineLimit && p.state == connected && e.fits(p, 1) {
+			e.write(p, data, remote, &t.flying)
+			err = e.err
+		} else {
+			err = e.transfer(p, opcode, data, remote, &t.flying)
+		}
 		w.started(rank)
 	}
 	e.unlock()
@@ -34,7 +37,7 @@ func (e *engine) makeRoom(p *peer) error {
 		return e.err
 	}
 	e.reach(p)
-	return e.await(context.Background(), nil, func() bool { return e.hasRoom(p, 1) })
+	return e.await(nil, func() bool { return e.hasRoom(p, 1) })
 }
 
 // transfer starts a read or a write, which counter counts until it is complete.
@@ -80,7 +83,7 @@ func (e *engine) settle(counter *int) error {
 	if *counter == 0 {
 		return e.err
 	}
-	return e.await(context.Background(), nil, func() bool { return *counter == 0 })
+	return e.await(nil, func() bool { return *counter == 0 })
 }
 
 // startAtomic starts a fetch-add or a compare-swap, whose old value goes to result unless that is nil.

@@ -1,7 +1,5 @@
 package mpi
 
-import "context"
-
 // BsendOverhead is the space that each buffered message takes besides its data (MPI_BSEND_OVERHEAD).
 const BsendOverhead = messageCost
 
@@ -41,7 +39,7 @@ func (c *Comm) detachBuffer(mustExist bool) error {
 		return invalid("no buffer is attached")
 	}
 	e.attached.size = 0
-	return e.await(context.Background(), &operation{task: waitFor{what: "the receives of its buffered messages"}}, func() bool { return e.attached.used == 0 })
+	return e.await(&operation{task: waitFor{what: "the receives of its buffered messages"}}, func() bool { return e.attached.used == 0 })
 }
 
 // waitFor only describes a wait.

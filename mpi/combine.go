@@ -24,7 +24,11 @@ func (s *schedule) wantsRing(n int) bool {
 
 func (s *schedule) allreduce(in, out []byte) {
 	if !s.wantsRing(len(in)) {
-		s.allreduceDoubling(in, out)
+		if s.takesTurns() {
+			s.allreduceAtRoot(in, out)
+		} else {
+			s.allreduceDoubling(in, out)
+		}
 		return
 	}
 	s.uses(out, true)

@@ -60,7 +60,7 @@ func (e *engine) listen() (card string, err error) {
 		return "", err
 	}
 	e.token = rand.Uint64()
-	return fmt.Sprintf("%v,%x,%x", listener.Addr(), e.token, e.host), nil
+	return fmt.Sprintf("%v,%x,%x,%t", listener.Addr(), e.token, e.host, e.manner == amongProcesses), nil
 }
 
 // reach starts to connect to p, unless that has begun.

@@ -48,6 +48,7 @@ type engine struct {
 	rank, size int
 	host       string
 	manner     manner
+	crowded    bool // rank 0 is among too many processes, which all ranks know alike
 	habit      spin.Habit
 
 	device         *verbs.Device

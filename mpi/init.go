@@ -58,7 +58,7 @@ func Init(ctx context.Context, cfg *Config) (*Comm, error) {
 func numberFromEnvironment(variable string, least int) (int, error) {
 	n, err := strconv.Atoi(setting(variable))
 	if err != nil || n < least || n >= maxRanks {
-		return 0, invalid("%s is %q, which no launcher would set; start the program with hcarun, mpiexec, or srun --mpi=pmi2", variable, os.Getenv(variable))
+		return 0, invalid("%s is %q, which no launcher would set; start the program with hcarun or MPICH's mpiexec", variable, os.Getenv(variable))
 	}
 	return n, nil
 }
@@ -80,7 +80,7 @@ func (p *process) findPlace() (place, error) {
 	if setting(pmi.FDVariable) == "" {
 		for _, foreign := range []string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_PORT"} {
 			if os.Getenv(foreign) != "" {
-				return at, invalid("%s is set, so the launcher does not offer PMI-1 on a descriptor; use hcarun, MPICH's mpiexec, or srun --mpi=pmi2", foreign)
+				return at, invalid("%s is set, so the launcher does not offer PMI-1 on a descriptor; use hcarun or MPICH's mpiexec", foreign)
 			}
 		}
 		return at, nil

@@ -11,10 +11,13 @@ type sum[T Number] struct{}
 
 func (sum[T]) apply(to, a, b []byte) {
 	z, x, y := operands[T](to, a, b)
-	for ; len(z) >= 4 && len(x) >= 4 && len(y) >= 4; z, x, y = z[4:], x[4:], y[4:] {
+	i := 0
+	for ; i+8 <= len(z); i += 8 {
+		z, x, y := z[i:i+8:i+8], x[i:i+8:i+8], y[i:i+8:i+8]
 		z[0], z[1], z[2], z[3] = x[0]+y[0], x[1]+y[1], x[2]+y[2], x[3]+y[3]
+		z[4], z[5], z[6], z[7] = x[4]+y[4], x[5]+y[5], x[6]+y[6], x[7]+y[7]
 	}
-	for i := range z {
+	for ; i < len(z); i++ {
 		z[i] = x[i] + y[i]
 	}
 }

@@ -183,7 +183,7 @@ func (e *engine) discard(op *operation) {
 // conclude waits for an operation of a blocking call, and releases it.
 func (e *engine) conclude(op *operation) (Status, error) {
 	if !op.finished {
-		if err := e.await(nil, op, func() bool { return op.finished }); err != nil {
+		if err := e.await(op, func() bool { return op.finished }); err != nil {
 			return emptyStatus(), err
 		}
 	}

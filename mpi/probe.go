@@ -1,7 +1,5 @@
 package mpi
 
-import "context"
-
 // Message is one that a matched probe has taken, which only Mrecv or Imrecv can receive (MPI_Message).
 type Message struct {
 	comm    *Comm
@@ -27,7 +25,7 @@ func (c *Comm) probe(el *element, source, tag int, wait, take bool) (taken *Mess
 	switch {
 	case source == ProcNull:
 	case wait:
-		err = e.await(context.Background(), op, look)
+		err = e.await(op, look)
 	case !look():
 		err = e.poll()
 		look()

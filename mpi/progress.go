@@ -79,8 +79,13 @@ func (e *engine) poll() error {
 	return e.err
 }
 
-// await makes progress until done, the rank fails, or ctx ends. ctx may be nil. about says what is waited for.
-func (e *engine) await(ctx context.Context, about *operation, done func() bool) error {
+// await makes progress until done, or the rank fails. about says what is waited for.
+func (e *engine) await(about *operation, done func() bool) error {
+	return e.awaitOrEnd(context.Background(), about, done)
+}
+
+// awaitOrEnd is await that also returns when ctx ends.
+func (e *engine) awaitOrEnd(ctx context.Context, about *operation, done func() bool) error {
 	if e.Trace != nil {
 		defer func(began time.Duration) { e.tally.waited += spin.Now() - began }(spin.Now())
 	}
@@ -95,7 +100,7 @@ func (e *engine) await(ctx context.Context, about *operation, done func() bool) 
 		if polls%pollsPerPause != 0 && (moved || e.manner == spinning) && e.contended.Load() == 0 {
 			continue
 		}
-		if ctx != nil && ctx.Err() != nil {
+		if ctx.Err() != nil {
 			e.nudge()
 			return ctx.Err()
 		}
@@ -188,7 +193,7 @@ func (e *engine) sleep(ctx context.Context, about *operation) bool {
 	if e.curious { // it takes microseconds
 		runtime.Callers(2, s.callers[:])
 	}
-	if ctx != nil && ctx.Done() != nil {
+	if ctx.Done() != nil {
 		_, s.timed = ctx.Deadline()
 		defer context.AfterFunc(ctx, func() { e.locked(e.woken.Broadcast) })()
 	}

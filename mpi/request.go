@@ -66,7 +66,7 @@ func (r *Request) wait(ctx context.Context) error {
 		r.engine.takeFromRing(r.op.peer)
 	}
 	if !r.complete() {
-		if err := r.engine.await(ctx, r.op, r.complete); err != nil {
+		if err := r.engine.awaitOrEnd(ctx, r.op, r.complete); err != nil {
 			return err
 		}
 	}
@@ -167,7 +167,7 @@ func WaitAll(requests ...*Request) error {
 	defer e.unlock()
 	for _, r := range requests {
 		if r != nil {
-			if failure := r.wait(nil); err == nil { //nolint:staticcheck // nil means no context
+			if failure := r.wait(context.Background()); err == nil {
 				err = failure
 			}
 		}
@@ -213,7 +213,7 @@ func some(requests []*Request, wait bool, most int, found func(index int)) (anyA
 			e.progress(true)
 		}
 	case wait:
-		err = e.await(nil, requests[slices.IndexFunc(requests, (*Request).isActive)].op, settled)
+		err = e.await(requests[slices.IndexFunc(requests, (*Request).isActive)].op, settled)
 	default:
 		err = e.poll()
 	}

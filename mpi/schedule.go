@@ -36,6 +36,8 @@ type schedule struct {
 
 	steps               []step
 	temps               [][]byte
+	small               [8]uint64 // the first short temp
+	smallTaken          bool
 	regions             []*region
 	op                  *operation
 	next                int
@@ -121,6 +123,10 @@ func (s *schedule) copy(to, from []byte) {
 
 // temp returns a buffer that lasts as long as the schedule.
 func (s *schedule) temp(n int) []byte {
+	if small := bytesAt(&s.small); n <= len(small) && !s.smallTaken {
+		s.smallTaken = true
+		return small[:n]
+	}
 	b := s.comm.engine.scratch.get(n)
 	s.temps = append(s.temps, b)
 	s.uses(b, true)
@@ -273,7 +279,7 @@ func (s *schedule) free() {
 	for _, b := range s.temps {
 		e.scratch.put(b)
 	}
-	s.blocking = false
+	s.blocking, s.smallTaken = false, false
 	clear(s.steps)
 	clear(s.temps)
 	s.steps, s.temps, s.regions, s.op, s.operator = s.steps[:0], s.temps[:0], s.regions[:0], nil, operator{}

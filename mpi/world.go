@@ -42,6 +42,10 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 	if err == nil && at.size > 1 {
 		err = e.findWard(card)
 	}
+	if err == nil && at.size > 2 {
+		card, err = at.job.card(0)
+		e.locked(func() { e.crowded = strings.HasSuffix(card, ",true") })
+	}
 	if err != nil {
 		e.close()
 		return nil, fmt.Errorf("mpi: start rank %d: %w", at.rank, err)
@@ -78,7 +82,7 @@ func (e *engine) finalize(world *Comm) error {
 		return err
 	}
 	e.lock()
-	err := e.await(context.Background(), nil, e.drained)
+	err := e.await(nil, e.drained)
 	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
 		if l.item.header.flags&readyFlag != 0 {
 			err = e.notReady(l.item)

@@ -8,10 +8,12 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/mpi"
 	"github.com/softhca/softhca/test/rig"
 )
@@ -23,6 +25,9 @@ var self = must(os.Executable())
 
 func TestMain(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == asRank {
+		if os.Args[2] == crowdedRole { // however many cores there are
+			check(os.Setenv(pmi.LocalSizeVariable, fmt.Sprint(runtime.NumCPU()+1)))
+		}
 		world := must(mpi.Init(context.Background(), nil))
 		roles[os.Args[2]](world)
 		check(world.Finalize())

@@ -55,9 +55,10 @@ func fromNext(world *mpi.Comm) { receive(world, world.Rank()+1) }
 func fromAny(world *mpi.Comm)  { receive(world, mpi.AnySource) }
 
 var roles = map[string]func(world *mpi.Comm){
-	"sum":      sum,
-	"cued-sum": func(world *mpi.Comm) { awaitCue(world); sum(world) },
-	"two-sums": func(world *mpi.Comm) { sum(world); awaitCue(world); sum(world) },
+	"sum":       sum,
+	crowdedRole: func(world *mpi.Comm) { fmt.Println(roundedSums(world)) },
+	"cued-sum":  func(world *mpi.Comm) { awaitCue(world); sum(world) },
+	"two-sums":  func(world *mpi.Comm) { sum(world); awaitCue(world); sum(world) },
 
 	"recv":                 waiting(true, fromNext),
 	"recv-any":             waiting(true, fromAny),
