@@ -171,7 +171,8 @@ func (p *process) release() (err error) {
 // Finalize waits until all ranks have called it, and releases the rank's resources (MPI_Finalize). Call it on
 // what Init returned. If the rank has failed it returns why, and the launcher ends the job when the process exits.
 //
-// The ranks of a [Run] need not call it: there it does nothing.
+// The ranks of a [Run] need not call it: there it does nothing. Nor does it when a panic runs it as a
+// deferred call, so that the panic is printed and ends the job.
 func (c *Comm) Finalize() error {
 	p := c.process
 	if p == nil {
@@ -179,6 +180,9 @@ func (c *Comm) Finalize() error {
 			return invalid("Finalize must be called on the world, as Init returned it")
 		}
 		return nil
+	}
+	if panicking() {
+		return nil // a caller that exits on an error would hide the panic too
 	}
 	p.ending.Do(func() {
 		p.result = c.engine.finalize(c)
@@ -189,6 +193,18 @@ func (c *Comm) Finalize() error {
 		p.result = errors.Join(p.result, p.release())
 	})
 	return p.result
+}
+
+// panicking reports whether the caller runs among the deferred calls of a panic.
+func panicking() bool {
+	var callers [32]uintptr
+	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
+	for {
+		frame, more := frames.Next()
+		if found := frame.Function == "runtime.gopanic"; found || !more {
+			return found
+		}
+	}
 }
 
 // The methods below make a process the job of its rank.

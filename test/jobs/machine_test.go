@@ -59,6 +59,11 @@ func TestAbortGivesTheJobItsStatus(t *testing.T) {
 	wantEnd(t, rig.Start(t, hcarun(t, 4, role("abort"))), 42, "hcarun: rank 2 ", "aborted the job with code 42")
 }
 
+func TestADeferredFinalizeDoesNotHideAPanic(t *testing.T) {
+	t.Parallel()
+	wantEnd(t, rig.Start(t, hcarun(t, 3, role("panic"))), 2, "panic: the program's own mistake", "hcarun: rank 1 ")
+}
+
 func TestAKilledRankEndsTheJobByName(t *testing.T) {
 	t.Parallel()
 	job := rig.Start(t, hcarun(t, 4, role("victim")))

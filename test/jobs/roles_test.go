@@ -98,6 +98,13 @@ var roles = map[string]func(world *mpi.Comm){
 		}
 		fromAny(world)
 	},
+	"panic": func(world *mpi.Comm) {
+		defer func() { check(world.Finalize()) }()
+		if world.Rank() == 1 {
+			panic("the program's own mistake")
+		}
+		fromAny(world)
+	},
 	"victim": func(world *mpi.Comm) {
 		if sum(world); world.Rank() == 2 {
 			fmt.Println("victim", os.Getpid(), "waits")
