@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/rdmacm"
 	"github.com/softhca/softhca/verbs"
 )
@@ -213,7 +214,8 @@ func (e *engine) dial(p *peer) (*rdmacm.ID, *verbs.QP, error) {
 	case bytes.HasPrefix(rejection.PrivateData, []byte{crossed}):
 		err = nil
 	default:
-		err = fmt.Errorf("%w; it has ended, or is built with another release, or uses another daemon that lacks --listen", err)
+		// Its own words tell how to start a server.
+		err = errs.New(err, "it refuses a connection at %s; it has ended, or is built with another release, or uses another daemon that lacks --listen", address)
 	}
 	return id, nil, err
 }

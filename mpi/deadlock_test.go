@@ -60,7 +60,7 @@ func TestDeadlocksAreReported(t *testing.T) {
 			if c.Rank() == 0 {
 				got(mpi.Probe[int](c, mpi.AnySource, mpi.AnyTag))
 			}
-		}, "rank 0 waits in Probe", "any tag", "rank 1 waits for rank 0 in Finalize"),
+		}, "rank 0 waits in Probe", "any tag from AnySource", "rank 1 waits for rank 0 in Finalize"),
 		"goroutines that are joined": reports(2, func(c *mpi.Comm) {
 			var all sync.WaitGroup
 			all.Go(func() { _, _ = mpi.Irecv(c, []int{}, 1-c.Rank(), 1).Wait(t.Context()) })

@@ -50,6 +50,9 @@ func (e *engine) describe(s *sleeper) (c stall.Call) {
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
+		if strings.HasPrefix(frame.Function, "sync.(*Once).") { // Finalize's
+			continue
+		}
 		name, ours := strings.CutPrefix(frame.Function, thisPackage)
 		// A closure bears the name of the function into which its own has been inlined, so its file has to tell.
 		if !ours && (filepath.Dir(frame.File) != filepath.Dir(thisFile) || strings.HasSuffix(frame.File, "_test.go")) {
@@ -85,6 +88,9 @@ func (e *engine) awaited(op *operation) (ranks []int, what string) {
 		tag = fmt.Sprint("tag ", op.header.tag)
 	}
 	if op.mode == receiving {
+		if op.peer == nil { // which is also what rank-1 comes to at rank 0
+			tag += fmt.Sprintf(" from AnySource (%d)", AnySource)
+		}
 		return ranks, "a message with " + tag + e.nearMiss(op)
 	}
 	why := fmt.Sprintf("it is over the eager limit of %d B", op.peer.eagerLimit)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/pprof"
+	"strings"
 	"sync"
 
 	"github.com/softhca/softhca/hca"
@@ -133,7 +134,9 @@ func (t *team) play(rank int, cfg Config, main func(*Comm) error, ranks *sync.Wa
 	}
 	pprof.SetGoroutineLabels(pprof.WithLabels(t.ctx, pprof.Labels(jobLabel, t.label)))
 	if err = main(world); err != nil {
-		err = fmt.Errorf("rank %d: %w", rank, err)
+		if name := fmt.Sprintf("rank %d: ", rank); !strings.HasPrefix(err.Error(), "mpi: "+name) {
+			err = fmt.Errorf("%s%w", name, err)
+		}
 		return
 	}
 	err = world.engine.finalize(world)

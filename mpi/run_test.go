@@ -103,6 +103,16 @@ func TestEveryEndOfAJobReleasesAll(t *testing.T) {
 	}
 }
 
+func TestRunNamesAFailedRankOnce(t *testing.T) {
+	err := mpi.Run(t.Context(), 1, nil, func(c *mpi.Comm) error {
+		return errorOf(mpi.Sendrecv(c, []int{1, 2}, 0, 0, []int{0}, 0, 0))
+	})
+	outside(t, func() { failsWith(err, mpi.ErrTruncate) })
+	if strings.Count(err.Error(), "rank 0: ") != 1 {
+		t.Error(err)
+	}
+}
+
 func TestAbortWhileRanksConnectAndTransfer(t *testing.T) {
 	errOwn := errors.New("enough")
 	onEachPath(t, func(t *testing.T, cfg *mpi.Config) {

@@ -50,7 +50,7 @@ func (r *rank) failure() *verdict {
 	case child.Status(r.status) != 0:
 		return blame(child.Status(r.status), "%s", describeEnd(r.status))
 	case r.outcome.Unfinished:
-		return blame(1, "exited without finalizing MPI")
+		return blame(1, "exited without finalizing MPI; it did not call Finalize, or ignored its error")
 	case r.deserted:
 		return blame(1, "exited while other ranks wait for it; every rank must initialize MPI")
 	}

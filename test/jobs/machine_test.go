@@ -35,6 +35,7 @@ func TestADeadlockEndsWithItsReport(t *testing.T) {
 	circle, skipped := rig.Start(t, hcarun(t, 3, role("circle"))), rig.Start(t, hcarun(t, 3, role("skipped-barrier")))
 	wantEnd(t, circle, 1, "rank 2 waits for rank 0 in Recv at roles_test.go:", "a message with tag 7", "0 -> 1 -> 2 -> 0")
 	wantEnd(t, skipped, 1, "rank 0 waits in Recv at roles_test.go:", "in Barrier at roles_test.go:")
+	wantEnd(t, rig.Start(t, hcarun(t, 2, role("unsent"))), 1, "rank 1 waits for rank 0 in Finalize at main_test.go:")
 }
 
 func TestASlowJobIsNoDeadlock(t *testing.T) {
@@ -62,6 +63,11 @@ func TestAbortGivesTheJobItsStatus(t *testing.T) {
 func TestADeferredFinalizeDoesNotHideAPanic(t *testing.T) {
 	t.Parallel()
 	wantEnd(t, rig.Start(t, hcarun(t, 3, role("panic"))), 2, "panic: the program's own mistake", "hcarun: rank 1 ")
+}
+
+func TestAnIgnoredErrorOfFinalizeFailsTheJob(t *testing.T) {
+	t.Parallel()
+	wantEnd(t, rig.Start(t, hcarun(t, 2, role("careless"))), 1, "exited without finalizing MPI", "ignored its error")
 }
 
 func TestAKilledRankEndsTheJobByName(t *testing.T) {

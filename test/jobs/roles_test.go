@@ -69,6 +69,11 @@ var roles = map[string]func(world *mpi.Comm){
 	"finalize-last":        awaitCue,
 
 	"circle": func(world *mpi.Comm) { receive(world, (world.Rank()+1)%world.Size()) },
+	"unsent": func(world *mpi.Comm) {
+		if world.Rank() == 0 {
+			fromNext(world)
+		}
+	},
 	"skipped-barrier": func(world *mpi.Comm) {
 		if world.Rank() == 0 {
 			receive(world, mpi.AnySource)
@@ -97,6 +102,11 @@ var roles = map[string]func(world *mpi.Comm){
 			check(world.Abort(42))
 		}
 		fromAny(world)
+	},
+	"careless": func(world *mpi.Comm) {
+		_ = mpi.Bcast(world, make([]int, 1+world.Rank()), 0)
+		_ = world.Finalize()
+		os.Exit(0)
 	},
 	"panic": func(world *mpi.Comm) {
 		defer func() { check(world.Finalize()) }()
