@@ -237,6 +237,10 @@ func (cq *CQ) park(ctx context.Context, wcs []WC) (int, error) {
 		}
 		select {
 		case <-ctx.Done():
+			// Programs end it when a peer hangs up, which must not overtake that peer's last message.
+			if n, err := cq.Poll(wcs); n > 0 || err != nil {
+				return n, err
+			}
 			return 0, ctx.Err()
 		case <-cq.wake:
 		case <-cq.done:
