@@ -19,6 +19,7 @@ import (
 
 // client is one opening of a device, with all its objects.
 type client struct {
+	terse   bool // see ctl.Open
 	adapter *adapter
 	user    *user
 	device  *device
@@ -70,6 +71,7 @@ func (s *session) open(c *call, request ctl.Open) error {
 	cl := &client{
 		adapter: a, user: s.user, device: d, id: rand.Uint64(), pid: s.peer.PID, canary: request.Canary, salt: rand.Uint32(),
 		direct: request.Direct && !a.config.NoDirect && s.peer.UID == os.Geteuid() && request.Namespaces == a.namespaces,
+		terse:  request.Terse,
 		file:   sys.NoFD, bell: sys.NoFD, waiters: sys.NoFD, processMemory: sys.NoFD,
 		pds: map[uint32]*protectionDomain{}, regions: map[ctl.Keys]*region{}, channels: map[uint32]*channel{},
 		cqs: map[uint32]*completionQueue{}, qps: map[ib.QPN]*queuePair{}, borrowed: map[*completionQueue]int{},

@@ -1,7 +1,6 @@
 package hca
 
 import (
-	"slices"
 	"syscall"
 	"time"
 
@@ -18,21 +17,15 @@ const maxCMIDs = 1 << 16
 // cmChannel is a session's use of rdma_cm: its identifiers, and their events.
 type cmChannel struct {
 	session *session
-	pipe    sys.FD
 	ids     map[uint32]*cmID
-	events  []cmEvent
-	rung    bool // the pipe holds a word
-}
-
-type cmEvent struct {
-	ctl.CMEvent
-	why error
+	queues  map[uint32]*cmQueue
 }
 
 // cmID is the cm.User of an identifier.
 type cmID struct {
 	*cm.ID
 	channel  *cmChannel
+	queue    *cmQueue
 	handle   uint32
 	listener uint32     // of a request
 	qp       *queuePair // from its connecting or accepting on
@@ -43,12 +36,13 @@ func (s *session) openCM(c *call, _ nothing) error {
 	if s.events != nil {
 		return errs.New(syscall.EBUSY, "rdma_cm is open on this connection already")
 	}
-	r, w, err := sys.NewPipe()
+	ch := &cmChannel{session: s, ids: map[uint32]*cmID{}, queues: map[uint32]*cmQueue{}}
+	r, err := ch.newQueue(0)
 	if err != nil {
-		return errs.New(err, "the daemon is out of resources: %v", err)
+		return err
 	}
 	defer r.Close()
-	s.events = &cmChannel{session: s, pipe: w, ids: map[uint32]*cmID{}}
+	s.events = ch
 	return c.replyWith([]sys.FD{r})
 }
 
@@ -57,13 +51,15 @@ func (ch *cmChannel) close() {
 	for _, id := range ch.ids {
 		id.Destroy(ch.session.adapter.now)
 	}
-	ch.pipe.Close()
-	ch.ids, ch.events = nil, nil
+	for _, q := range ch.queues {
+		q.pipe.Close()
+	}
+	ch.ids, ch.queues = nil, nil
 }
 
-func (ch *cmChannel) newID() *cmID {
+func (ch *cmChannel) newID(queue *cmQueue) *cmID {
 	a := ch.session.adapter
-	id := &cmID{channel: ch, handle: a.newHandle()}
+	id := &cmID{channel: ch, queue: queue, handle: a.newHandle()}
 	id.timer.fire = func() { id.HandleTimeout(a.now) }
 	ch.ids[id.handle] = id
 	return id
@@ -82,31 +78,33 @@ func (ch *cmChannel) create(c *call, request ctl.CMCreate) error {
 	if err := checkCount("identifiers", len(ch.ids), maxCMIDs); err != nil {
 		return err
 	}
-	id := ch.newID()
+	queue, err := ch.queue(request.Queue)
+	if err != nil {
+		return err
+	}
+	id := ch.newID(queue)
 	id.ID = a.manager.NewID(request.Space, int(request.Device), id)
 	return c.reply(ctl.Handle{Handle: id.handle})
 }
 
 func (ch *cmChannel) destroy(c *call, request ctl.Handle) error {
-	if _, err := ch.id(request.Handle); err != nil {
+	id, err := ch.id(request.Handle)
+	if err != nil {
 		return err
 	}
-	// A listener takes with it the requests of which its user has not heard.
-	gone := []uint32{request.Handle}
-	for _, e := range ch.events {
-		if e.Listener == request.Handle {
-			gone = append(gone, e.ID)
+	id.forget()
+	for _, e := range id.queue.take(id.handle) {
+		if unheard := ch.ids[e.ID]; unheard != nil {
+			unheard.forget()
 		}
 	}
-	for _, handle := range gone {
-		if id := ch.ids[handle]; id != nil {
-			id.Destroy(ch.session.adapter.now)
-			id.qp = nil
-			delete(ch.ids, handle)
-		}
-	}
-	ch.events = slices.DeleteFunc(ch.events, func(e cmEvent) bool { return ch.ids[e.ID] == nil })
 	return c.reply()
+}
+
+func (id *cmID) forget() {
+	id.Destroy(id.channel.session.adapter.now)
+	id.qp = nil
+	delete(id.channel.ids, id.handle)
 }
 
 // act runs a call that has no result.
@@ -138,21 +136,45 @@ func (ch *cmChannel) connect(c *call, request ctl.CMOffer) error {
 		if id.Space == ctl.SpaceUDP { // a lookup needs no queue pair
 			return id.Connect(now, &request.Param, false)
 		}
-		return id.offer(now, &request.Param, id.Connect)
+		return id.offer(now, &request, id.Connect)
 	})
 }
 
 func (ch *cmChannel) accept(c *call, request ctl.CMOffer) error {
-	return ch.act(c, request.ID, func(id *cmID, now time.Duration) error { return id.offer(now, &request.Param, id.Accept) })
+	return ch.act(c, request.ID, func(id *cmID, now time.Duration) error { return id.offer(now, &request, id.Accept) })
 }
 
-// offer ties id to its queue pair, and takes a step with that.
-func (id *cmID) offer(now time.Duration, p *ctl.CMParam, step func(time.Duration, *ctl.CMParam, bool) error) error {
+// offer connects or accepts, and changes nothing if that fails.
+func (id *cmID) offer(now time.Duration, request *ctl.CMOffer, step func(time.Duration, *ctl.CMParam, bool) error) (err error) {
+	const longestTimeout = 31
+	if err := checkRange("the acknowledgement time-out", int64(request.AckTimeout), 0, longestTimeout); err != nil {
+		return err
+	}
+	p, oldQP, oldOptions := &request.Param, id.qp, id.Options
+	id.Options = cm.Options{Manual: request.Manual, TOS: request.TOS, AckTimeout: ib.AckTimeout(request.AckTimeout)}
+	switch s := id.channel.session; {
+	case !request.Manual:
+		if err = id.tie(p.QPN); err == nil {
+			err = step(now, p, id.qp.srq != nil)
+		}
+	case s.adapter.qps[p.QPN] != nil && s.adapter.qps[p.QPN].client.user != s.user: // whose connection would look stale
+		err = errs.Invalid("qp %v is not yours", p.QPN)
+	default:
+		err = step(now, p, request.SRQ)
+	}
+	if err != nil {
+		id.qp, id.Options = oldQP, oldOptions
+	}
+	return err
+}
+
+// tie gives id a queue pair for the daemon to move.
+func (id *cmID) tie(num ib.QPN) error {
 	s, want := id.channel.session, ib.RC
 	if id.Space == ctl.SpaceUDP {
 		want = ib.UD
 	}
-	q := s.adapter.qps[p.QPN]
+	q := s.adapter.qps[num]
 	switch {
 	case q == nil || q.client.user != s.user || q.client.pid != s.peer.PID:
 		return errs.Invalid("it has no queue pair, or that has been closed; make one for this identifier first")
@@ -163,59 +185,47 @@ func (id *cmID) offer(now time.Duration, p *ctl.CMParam, step func(time.Duration
 	case want == ib.RC && id.qp == nil && q.machine.State() != ib.StateInit: // or a rejection would flush another connection
 		return notInInit(q)
 	}
-	old := id.qp
 	id.qp = q
-	err := step(now, p, q.srq != nil)
-	if err != nil {
-		id.qp = old
-	}
-	return err
+	return nil
 }
 
 func notInInit(q *queuePair) error {
 	return errs.Invalid("its queue pair is in %v, and must be left in INIT", q.machine.State())
 }
 
-func (ch *cmChannel) nextEvent(c *call, _ nothing) error {
-	if ch.rung = false; len(ch.events) == 0 {
-		return c.reply(ctl.CMEvent{})
-	}
-	e := ch.events[0]
-	ch.events = ch.events[1:]
-	ch.ring()
-	var words ctl.Text
-	if e.why != nil {
-		words = ctl.Text(e.why.Error())
-	}
-	return c.reply(e.CMEvent, words)
+func (ch *cmChannel) establish(c *call, request ctl.Handle) error {
+	return ch.act(c, request.Handle, func(id *cmID, _ time.Duration) error { return id.Establish() })
 }
 
-func (ch *cmChannel) ring() {
-	if !ch.rung && len(ch.events) > 0 {
-		ch.rung = true
-		ch.pipe.Signal(1)
+func (ch *cmChannel) qpAttr(c *call, request ctl.CMQPQuery) error {
+	id, err := ch.id(request.ID)
+	if err != nil {
+		return err
 	}
+	attr, mask, err := id.QPAttr(request.State)
+	if err != nil {
+		return err
+	}
+	return c.reply(ctl.ModifyQP{Attr: ctl.PackQPAttr(attr), Mask: mask})
 }
 
 // The methods below make a cmID the cm.User of its identifier.
 
 func (id *cmID) Notify(e ctl.CMEvent, why error) {
-	ch := id.channel
 	if e.ID = id.handle; e.Type == ctl.CMConnectRequest {
 		e.Listener = id.listener
 	}
-	ch.events = append(ch.events, cmEvent{e, why})
-	if ch.ring(); why != nil {
-		ch.session.explain(ctl.FailedCM, why.Error())
+	if id.queue.push(cmEvent{e, why}); why != nil {
+		id.channel.session.explain(ctl.FailedCM, why.Error())
 	}
 }
 
 func (id *cmID) Admit(request *cm.ID) cm.User {
 	// Requests that their senders have withdrawn no longer count in the backlog, and still wait here.
-	if ch := id.channel; len(ch.ids) >= maxCMIDs || len(ch.events) >= 4*cm.Backlog {
+	if ch := id.channel; len(ch.ids) >= maxCMIDs || len(id.queue.events) >= 4*cm.Backlog {
 		return nil
 	}
-	child := id.channel.newID()
+	child := id.channel.newID(id.queue)
 	child.ID, child.listener = request, id.handle
 	return child
 }
@@ -232,9 +242,9 @@ func (id *cmID) Ready(attr ib.QPAttr) error {
 		return notInInit(q)
 	}
 	attr.State = ib.StateRTR
-	err := q.modify(attr, ib.AttrState|ib.AttrAccessFlags|ib.AttrAV|ib.AttrPathMTU|ib.AttrDestQPN|ib.AttrRQPSN|ib.AttrMaxDestRdAtomic|ib.AttrMinRNRTimer)
+	err := q.modify(attr, cm.ToRTR)
 	if attr.State = ib.StateRTS; err == nil {
-		err = q.modify(attr, ib.AttrState|ib.AttrSQPSN|ib.AttrTimeout|ib.AttrRetryCount|ib.AttrRNRRetry|ib.AttrMaxRdAtomic)
+		err = q.modify(attr, cm.ToRTS)
 	}
 	return err
 }

@@ -86,7 +86,7 @@ func (s *cmScript) connectAnew() {
 // answer takes an event, and mostly accepts it if it is a request.
 func (s *cmScript) answer() {
 	var e ctl.CMEvent
-	s.exchange(ctl.OpCMNextEvent, nil, &e)
+	s.exchange(ctl.OpCMNextEvent, ctl.Handle{}, &e)
 	if s.events[e.Type]++; e.Type == ctl.CMConnectRequest {
 		s.ids = append(s.ids, e.ID)
 		s.try(pick(s.script, ctl.OpCMAccept, ctl.OpCMAccept, ctl.OpCMAccept, ctl.OpCMReject, ctl.OpCMListen), s.offer(e.ID))

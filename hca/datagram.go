@@ -3,9 +3,11 @@ package hca
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/qp"
@@ -85,4 +87,25 @@ func (p *port) putGRH(b *[ib.GRHSize]byte, av *ib.AHAttr, size int) {
 		Source: p.gids[av.GRH.SGIDIndex], Destination: av.GRH.DGID, PayloadLength: uint16(size),
 		FlowLabel: av.GRH.FlowLabel, TrafficClass: av.GRH.TrafficClass, HopLimit: av.GRH.HopLimit,
 	}).Put(b)
+}
+
+// replyPath answers with the address of a datagram's sender.
+func (cl *client) replyPath(c *call, request ctl.ReplyPath) error {
+	p, err := cl.device.port(request.Port)
+	if err != nil {
+		return err
+	}
+	attr := ib.AHAttr{DLID: request.SLID, SL: request.SL, Port: int(request.Port), IsGlobal: request.HasGRH}
+	if request.HasGRH {
+		var grh wire.GRH
+		if !grh.Parse(request.GRH[:]) {
+			return errs.Invalid("the buffer does not start with the datagram's GRH; pass it from its first byte")
+		}
+		own := slices.Index(p.gids, grh.Destination)
+		if own < 0 && !grh.Destination.IsMulticast() {
+			return errs.Invalid("the datagram was for GID %v, which port %d does not have", grh.Destination, request.Port)
+		}
+		attr.GRH = ib.GlobalRoute{DGID: grh.Source, FlowLabel: grh.FlowLabel, TrafficClass: grh.TrafficClass, HopLimit: 0xff, SGIDIndex: max(own, 0)}
+	}
+	return c.reply(ctl.PackAV(attr))
 }

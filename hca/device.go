@@ -98,8 +98,13 @@ func (cl *client) queryPort(c *call, request ctl.Index) error {
 	if err != nil {
 		return err
 	}
+	var index uint32
+	if p.link != nil {
+		index = uint32(p.link.Index)
+	}
 	return c.reply(ctl.Port{
-		State: p.state(), LinkLayer: p.linkLayer(), MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
+		Interface: index,
+		State:     p.state(), LinkLayer: p.linkLayer(), MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
 		MaxMsgSize: rules.MaxMessage, GIDTableLen: uint32(len(p.gids)), PKeyTableLen: uint32(len(p.pkeys)),
 		BadPKeys: p.counts.drops[udp.BadPKey], QKeyViolations: p.counts.qkeyViolations,
 	})

@@ -62,6 +62,7 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpLastDrop:       decoding((*client).lastDrop),
 	ctl.OpCreateAH:       decoding((*client).createAH),
 	ctl.OpDestroyAH:      decoding((*client).destroyAH),
+	ctl.OpReplyPath:      decoding((*client).replyPath),
 	ctl.OpAttachMcast:    decoding((*client).attachMcast),
 	ctl.OpDetachMcast:    decoding((*client).detachMcast),
 	ctl.OpCreateSRQ:      decoding((*client).createSRQ),
@@ -73,17 +74,23 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 }
 
 var cmHandlers = map[ctl.Op]handler[*cmChannel]{
-	ctl.OpCMNextEvent:  decoding((*cmChannel).nextEvent),
-	ctl.OpCMCreate:     decoding((*cmChannel).create),
-	ctl.OpCMBind:       decoding((*cmChannel).bind),
-	ctl.OpCMResolve:    decoding((*cmChannel).resolve),
-	ctl.OpCMListen:     decoding((*cmChannel).listen),
-	ctl.OpCMConnect:    decoding((*cmChannel).connect),
-	ctl.OpCMAccept:     decoding((*cmChannel).accept),
-	ctl.OpCMReject:     decoding((*cmChannel).reject),
-	ctl.OpCMDisconnect: decoding((*cmChannel).disconnect),
-	ctl.OpCMGroup:      decoding((*cmChannel).group),
-	ctl.OpCMDestroy:    decoding((*cmChannel).destroy),
+	ctl.OpCMNextEvent:   decoding((*cmChannel).nextEvent),
+	ctl.OpCMCreate:      decoding((*cmChannel).create),
+	ctl.OpCMBind:        decoding((*cmChannel).bind),
+	ctl.OpCMResolve:     decoding((*cmChannel).resolve),
+	ctl.OpCMListen:      decoding((*cmChannel).listen),
+	ctl.OpCMConnect:     decoding((*cmChannel).connect),
+	ctl.OpCMAccept:      decoding((*cmChannel).accept),
+	ctl.OpCMReject:      decoding((*cmChannel).reject),
+	ctl.OpCMDisconnect:  decoding((*cmChannel).disconnect),
+	ctl.OpCMGroup:       decoding((*cmChannel).group),
+	ctl.OpCMAddQueue:    decoding((*cmChannel).addQueue),
+	ctl.OpCMRemoveQueue: decoding((*cmChannel).removeQueue),
+	ctl.OpCMMigrate:     decoding((*cmChannel).migrate),
+	ctl.OpCMPost:        decoding((*cmChannel).post),
+	ctl.OpCMEstablish:   decoding((*cmChannel).establish),
+	ctl.OpCMQPAttr:      decoding((*cmChannel).qpAttr),
+	ctl.OpCMDestroy:     decoding((*cmChannel).destroy),
 }
 
 func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {

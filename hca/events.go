@@ -37,7 +37,9 @@ func (cl *client) nextEvent(c *call, _ nothing) error {
 		return c.reply(ctl.Event{})
 	}
 	e := cl.events[0]
-	cl.events = cl.events[1:]
+	if cl.events = cl.events[1:]; len(cl.events) > 0 {
+		cl.waiters.Signal(uint64(ring.AsyncEvents)) // so that the pipe is readable while there is one
+	}
 	var words ctl.Text
 	if e.why != nil {
 		words = ctl.Text(e.why.Error())

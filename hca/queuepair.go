@@ -44,11 +44,12 @@ type queuePair struct {
 	refusal      error // what it has said of the NAK for refusedPSN
 	refusedPSN   ib.PSN
 
-	out, in  *lane
-	holds    int    // operations that keep its lanes from opening
-	direct   uint64 // requests that the direct lane ran
-	drops    uint64
-	lastDrop error
+	out, in      *lane
+	holds        int    // operations that keep its lanes from opening
+	direct       uint64 // requests that the direct lane ran
+	drops        uint64
+	lastDrop     error
+	warnedOfDrop bool
 
 	scheduled, touched, answering, blocked bool
 	unplugged                              bool // it gets no more turns and no more packets
@@ -116,7 +117,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	if srq != nil {
 		srq.qps++
 	}
-	return c.reply(ctl.QP{Layout: q.layout, Queues: q.ids, Num: q.num, Slot: q.slot})
+	return c.reply(ctl.QP{Layout: q.layout, Queues: q.ids, Num: q.num, Slot: q.slot, Send: q.Send.Geometry(cl.arena.Arena), Recv: q.Recv.Geometry(cl.arena.Arena)})
 }
 
 func checkType(t ib.QPType) error {

@@ -40,7 +40,7 @@ func (cl *client) createSRQ(c *call, request ctl.CreateSRQ) error {
 	s.SharedQueue, s.handle = cl.arena.SRQ(s.layout), cl.adapter.newHandle()
 	cl.srqs[s.handle] = s
 	pd.srqs++
-	return c.reply(ctl.SRQ{Layout: s.layout, Handle: s.handle})
+	return c.reply(ctl.SRQ{Layout: s.layout, Handle: s.handle, Slots: s.Geometry(cl.arena.Arena)})
 }
 
 func (cl *client) srq(handle uint32) (*sharedQueue, error) {

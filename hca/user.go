@@ -87,7 +87,9 @@ var headlines = map[string]struct {
 }
 
 // explain records why something failed, for hcactl and, at a limited rate, in the log.
-func (u *user) explain(e ctl.ErrorReport) {
+func (u *user) explain(e ctl.ErrorReport) { u.explainAt(headlines[e.Kind].level, e) }
+
+func (u *user) explainAt(level slog.Level, e ctl.ErrorReport) {
 	e.Time, e.Count = time.Now(), 1
 	if len(e.Why) > maxWords {
 		e.Why = strings.ToValidUTF8(e.Why[:maxWords], "") + "..." // a copy, which lets the rest go
@@ -101,8 +103,7 @@ func (u *user) explain(e ctl.ErrorReport) {
 	}
 	u.journal = keepLatest(u.journal, e, journalSize)
 
-	headline := headlines[e.Kind]
-	if !u.log.Enabled(context.Background(), headline.level) {
+	if !u.log.Enabled(context.Background(), level) {
 		return
 	}
 	quota := u.quotas[e.Kind]
@@ -122,11 +123,18 @@ func (u *user) explain(e ctl.ErrorReport) {
 	if quota.skipped > 0 {
 		attrs, quota.skipped = append(attrs, "skipped", quota.skipped), 0
 	}
-	u.log.Log(context.Background(), headline.level, headline.text, attrs...)
+	u.log.Log(context.Background(), level, headlines[e.Kind].text, attrs...)
 }
 
 func (q *queuePair) explain(kind string, why error) {
-	q.client.user.explain(ctl.ErrorReport{Kind: kind, PID: q.client.pid, QPN: uint32(q.num), Why: why.Error()})
+	e := ctl.ErrorReport{Kind: kind, PID: q.client.pid, QPN: uint32(q.num), Why: why.Error()}
+	// A reliable queue pair sends again, and explains itself if that fails too.
+	if kind == ctl.Dropped && q.client.terse && q.kind != ib.RC && !q.warnedOfDrop {
+		q.warnedOfDrop = true
+		q.client.user.explainAt(slog.LevelWarn, e)
+		return
+	}
+	q.client.user.explain(e)
 }
 
 func (s *session) explain(kind string, why string) {

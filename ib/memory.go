@@ -38,6 +38,8 @@ const (
 	AccessMWBind Access = 1 << 4
 	// AccessZeroBased makes addresses in a window of type 2 count from its start.
 	AccessZeroBased Access = 1 << 5
+	// AccessOnDemand leaves a region's pages as they are, until they are accessed.
+	AccessOnDemand Access = 1 << 6
 	// AccessRelaxedOrdering permits an optimisation, and may be ignored.
 	AccessRelaxedOrdering Access = 1 << 20
 )
@@ -49,6 +51,7 @@ var accessNames = map[Access]string{
 	AccessRemoteAtomic:    "AccessRemoteAtomic",
 	AccessMWBind:          "AccessMWBind",
 	AccessZeroBased:       "AccessZeroBased",
+	AccessOnDemand:        "AccessOnDemand",
 	AccessRelaxedOrdering: "AccessRelaxedOrdering",
 }
 

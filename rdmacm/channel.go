@@ -88,7 +88,7 @@ func (ch *channel) deliverEvents() {
 	for word := make([]byte, 8); ; {
 		var e ctl.CMEvent
 		var words ctl.Text
-		if _, err := ch.pipe.Read(word); err != nil || ch.client.Call(ctl.OpCMNextEvent, nil, &e, &words) != nil {
+		if _, err := ch.pipe.Read(word); err != nil || ch.client.Call(ctl.OpCMNextEvent, ctl.Handle{}, &e, &words) != nil {
 			break
 		}
 		if e.Type == ctl.CMConnectRequest {

@@ -3,7 +3,6 @@ package verbs
 import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
-	"github.com/softhca/softhca/internal/wire"
 )
 
 // UDDest says where a send on a UD queue pair goes.
@@ -42,32 +41,16 @@ func (pd *PD) CreateAHFromWC(wc *WC, buf []byte, port int) (*AH, error) {
 }
 
 func (d *Device) replyPath(wc *WC, buf []byte, port int) (AHAttr, error) {
-	attr := AHAttr{DLID: wc.SLID, SL: wc.SL, Port: port}
-	var grh wire.GRH
-	switch {
-	case wc.Status != StatusSuccess || wc.SrcQPN == 0:
-		return attr, errs.Invalid("it is not that of a datagram that was received")
-	case wc.Flags&WCGRH == 0:
-		return attr, nil
-	case !grh.Parse(buf):
-		return attr, errs.Invalid("the buffer does not start with the datagram's GRH; pass it from its first byte")
+	request := ctl.ReplyPath{Port: int64(port), SLID: wc.SLID, SL: wc.SL, HasGRH: wc.Flags&WCGRH != 0}
+	if wc.Status != StatusSuccess || wc.SrcQPN == 0 {
+		return AHAttr{}, errs.Invalid("it is not that of a datagram that was received")
 	}
-	attr.IsGlobal = true
-	attr.GRH = GlobalRoute{DGID: grh.Source, FlowLabel: grh.FlowLabel, TrafficClass: grh.TrafficClass, HopLimit: 0xff}
-	if grh.Destination.IsMulticast() {
-		return attr, nil
+	if len(buf) >= len(request.GRH) {
+		copy(request.GRH[:], buf)
 	}
-	here, err := d.QueryPort(port)
-	for ; err == nil && attr.GRH.SGIDIndex < here.GIDTableLen; attr.GRH.SGIDIndex++ {
-		var gid GID
-		if gid, err = d.QueryGID(port, attr.GRH.SGIDIndex); gid == grh.Destination {
-			return attr, err
-		}
-	}
-	if err == nil {
-		err = errs.Invalid("the datagram was for GID %v, which port %d does not have", grh.Destination, port)
-	}
-	return attr, err
+	var av ctl.AV
+	err := d.client.Call(ctl.OpReplyPath, request, &av)
+	return av.Unpack(), err
 }
 
 // Close releases the handle (ibv_destroy_ah).

@@ -23,16 +23,21 @@ func execCommand() *cobra.Command {
 which stops when the command ends. Only warnings are logged; they say why a
 queue pair failed.
 
+Programs that use libibverbs or librdmacm get hcad's; see "hcad env --help".
+
 Signals are passed on to the command. The exit status is the command's: 128+n
 if signal n ended it, 127 if it was not found, and 126 if it could not be run.
 
 Under an MPI launcher, which sets $PMI_RANK or $PMI_FD, the ranks of a machine
 share one daemon, which stops when the last of them ends.`,
-		Example: "  hcad exec -- go test ./...\n  hcad exec --direct=false -- ./server --port 7471\n" +
+		Example: "  hcad exec -- go test ./...\n  hcad exec -- ibv_devinfo\n  hcad exec --direct=false -- ./server --port 7471\n" +
 			"  mpiexec -f hosts hcad exec --listen 10.0.0.0/24 -- ./stencil",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cli.Usage("exec needs a command to run")
+			}
+			if err := offerLibraries(args[0]); err != nil {
+				return err
 			}
 			if shared, err := executeShared(&opts, args); shared {
 				return err

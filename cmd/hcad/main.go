@@ -5,6 +5,7 @@
 //	hcad --listen ADDR            the same, as a RoCEv2 device that other machines reach
 //	hcad --system                 the same, for every user
 //	hcad exec -- CMD [ARG...]     run a command on a private daemon
+//	hcad env                      print the settings by which C programs use hcad
 package main
 
 import (
@@ -53,7 +54,7 @@ a user of its own, with its socket in a directory that root gave to that user.`,
 	}
 	opts.define(root, "listen at this `path` (default: $HCAD_SOCKET, else "+ctl.DefaultSocket()+")")
 	root.Flags().BoolVar(&opts.system, "system", false, "serve every user, by default at "+ctl.SystemSocket)
-	root.AddCommand(execCommand())
+	root.AddCommand(execCommand(), envCommand())
 	cli.Main(root)
 }
 

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math/rand/v2"
 	"syscall"
@@ -51,7 +52,7 @@ func (id *ID) checkAnswer(p *ctl.CMParam, kind wire.CMKind) error {
 // offer fills in what a REQ and a REP have in common.
 func (id *ID) offer(m *wire.CM, p *ctl.CMParam, srq bool) {
 	id.own = p.QPN
-	m.GUID, m.QPN, m.PSN, m.FlowControl = id.Path.Port.GUID, p.QPN, ib.PSN(0).Add(rand.Uint64()), 1
+	m.GUID, m.QPN, m.PSN, m.FlowControl = id.Path.Port.GUID, p.QPN, id.psn, 1
 	m.ResponderResources, m.InitiatorDepth, m.RNRRetryCount = uint8(p.ResponderResources), uint8(p.InitiatorDepth), uint8(min(p.RNRRetryCount, 7))
 	if srq {
 		m.SRQ = 1
@@ -82,7 +83,8 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 	}
 	if !id.isLookup() {
 		id.offer(m, p, srq)
-		m.LocalTimeout, m.RemoteTimeout, m.MaxRetries, m.Timeout = responseTimeout, responseTimeout, maxRetries, ackTimeout
+		m.LocalTimeout, m.RemoteTimeout, m.MaxRetries, m.Timeout = responseTimeout, responseTimeout, maxRetries, cmp.Or(id.AckTimeout, ackTimeout)
+		m.TrafficClass = id.TOS
 		m.RetryCount, m.MTU, m.Rate, m.LocalGID, m.RemoteGID = uint8(min(p.RetryCount, 7)), port.MTU, rate10G, port.GID, id.Path.GID
 		if m.LocalLID, m.RemoteLID, m.SubnetLocal = port.LID, id.Path.LID, 1; port.LID == 0 {
 			const permissive = 0xffff
@@ -106,7 +108,7 @@ func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
 	m := id.message(wire.REP)
 	m.Timeout, m.Private = ackDelay, p.PrivateData()
 	id.offer(&m, p, srq)
-	if err := id.user.Ready(id.attr(&m, &id.request, m.ResponderResources, m.InitiatorDepth)); err != nil {
+	if err := id.ready(id.attr(&id.request, m.ResponderResources, m.InitiatorDepth)); err != nil {
 		return err
 	}
 	id.claimQP(&id.request)
@@ -114,17 +116,20 @@ func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
 	return nil
 }
 
-// attr returns the attributes of id's queue pair, given what each end has announced.
-func (id *ID) attr(own, peers *wire.CM, responderResources, initiatorDepth uint8) ib.QPAttr {
-	attr := ib.QPAttr{
-		AV: id.Path.AV(), PathMTU: id.request.MTU, DestQPN: peers.QPN, RQPSN: own.PSN, SQPSN: peers.PSN,
-		Timeout: id.request.Timeout, RetryCount: int(id.request.RetryCount), RNRRetry: int(peers.RNRRetryCount),
-		MaxDestRdAtomic: int(responderResources), MaxRdAtomic: int(initiatorDepth), AccessFlags: ib.AccessRemoteWrite,
+// Establish completes a connection whose user has moved the queue pair, or has seen data arrive before the peer's last word.
+func (id *ID) Establish() error {
+	switch id.state {
+	case replied:
+		id.send(id.message(wire.RTU))
+		id.enter(established)
+	case accepted:
+		id.establish(ctl.CMParam{})
+	case established:
+		return errs.New(syscall.EISCONN, "the identifier is connected already")
+	default:
+		return id.wrongState("one whose request has been accepted")
 	}
-	if attr.AV.GRH.TrafficClass = id.request.TrafficClass; responderResources > 0 {
-		attr.AccessFlags |= ib.AccessRemoteRead | ib.AccessRemoteAtomic
-	}
-	return attr
+	return nil
 }
 
 func (id *ID) claimQP(peers *wire.CM) {
@@ -193,7 +198,7 @@ func (id *ID) Disconnect(now time.Duration) error {
 	}
 	id.flush(errDisconnected)
 	switch id.state {
-	case accepted, established:
+	case accepted, replied, established:
 		m := id.message(wire.DREQ)
 		m.Transaction, m.QPN = rand.Uint64(), ib.QPN(id.qp.number)
 		id.ask(now, disconnecting, m)
@@ -213,7 +218,7 @@ func (id *ID) Destroy(now time.Duration) {
 		id.state = closed
 	case requested:
 		id.withdraw(now, ReasonTimeout, nil)
-	case asked, accepted:
+	case asked, accepted, replied:
 		id.withdraw(now, ReasonConsumer, nil)
 	case established, disconnected:
 		_ = id.Disconnect(now) // these states allow it

@@ -107,6 +107,7 @@ const (
 	requested // REQ sent
 	asked     // REQ received
 	accepted  // REP sent
+	replied   // REP received, for a user who moves the queue pair
 	established
 	disconnecting // DREQ sent
 	disconnected  // DREQ received
@@ -117,6 +118,7 @@ const (
 
 var stateNames = [...]string{
 	"not resolved", "listening", "resolved and not connected", "connecting", "a request that has not been answered", "being accepted",
+	"accepted and not yet established",
 	"connected", "disconnecting", "disconnected by its peer", "disconnected", "finished", "finished",
 }
 
@@ -128,6 +130,7 @@ type ID struct {
 	Device        int // that it must use, or ctl.AnyDevice
 	Local, Remote netip.AddrPort
 	Path          Path
+	Options
 
 	manager   *Manager
 	user      User
@@ -140,10 +143,19 @@ type ID struct {
 
 	number   uint32 // its communication ID
 	own      ib.QPN
+	psn      ib.PSN // the first that it expects
+	agreed   ib.QPAttr
 	request  wire.CM // sent or received
 	peer, qp peerKey
 	last     wire.CM // what it repeats
 	retry
+}
+
+// Options take effect when an identifier connects or accepts.
+type Options struct {
+	Manual     bool // the user moves the queue pair through its states
+	TOS        uint8
+	AckTimeout ib.AckTimeout // 0 for the usual
 }
 
 // NewID returns an identifier with no address yet.
@@ -156,6 +168,7 @@ func (id *ID) Route() ctl.CMRoute {
 	r := ctl.CMRoute{Local: ctl.PackAddr(id.Local), Remote: ctl.PackAddr(id.Remote)}
 	if p := id.Path.Port; p != nil {
 		r.Device, r.Port = uint32(p.Device), uint32(p.Num)
+		r.LocalGID, r.RemoteGID, r.LocalLID, r.RemoteLID, r.MTU = p.GID, id.Path.GID, p.LID, id.Path.LID, p.MTU
 	}
 	return r
 }
@@ -165,7 +178,7 @@ func (id *ID) enrol() {
 	for id.number == 0 || id.manager.byLocal[id.number] != nil {
 		id.number = rand.Uint32()
 	}
-	id.manager.byLocal[id.number] = id
+	id.manager.byLocal[id.number], id.psn = id, ib.PSN(0).Add(rand.Uint64())
 }
 
 func (id *ID) enter(next state) {

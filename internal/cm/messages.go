@@ -214,7 +214,7 @@ func (id *ID) handleReply(now time.Duration, m *wire.CM) {
 	if m.InitiatorDepth > qp.MaxRdAtomic {
 		err = errs.Invalid("the peer wants %d reads and atomics in flight, and this device answers at most %d", m.InitiatorDepth, qp.MaxRdAtomic)
 	} else {
-		reason, err = ReasonConsumer, id.user.Ready(id.attr(&id.request, m, m.InitiatorDepth, min(m.ResponderResources, qp.MaxRdAtomic)))
+		reason, err = ReasonConsumer, id.ready(id.asWanted(m))
 	}
 	if err != nil {
 		why := fmt.Errorf("%v accepted, but this end cannot go on: %w", id.Remote, err)
@@ -223,7 +223,12 @@ func (id *ID) handleReply(now time.Duration, m *wire.CM) {
 		id.notify(ctl.CMEvent{Type: ctl.CMConnectError, Status: -int32(errs.Errno(err))}, why)
 		return
 	}
-	id.claimQP(m)
+	if id.claimQP(m); id.Manual {
+		id.stop()
+		id.enter(replied)
+		id.notify(ctl.CMEvent{Type: ctl.CMConnectResponse, Param: peerParam(m, m.Private)}, nil)
+		return
+	}
 	id.send(id.message(wire.RTU))
 	id.establish(peerParam(m, m.Private))
 }
@@ -242,7 +247,7 @@ func (id *ID) handleDisconnect(now time.Duration, m *wire.CM) {
 	case accepted: // the RTU was lost
 		id.establish(ctl.CMParam{})
 		fallthrough
-	case established:
+	case replied, established:
 		id.last = answer
 		id.enter(disconnected)
 		id.notify(ctl.CMEvent{Type: ctl.CMDisconnected}, nil)

@@ -50,6 +50,7 @@ const AnyDevice = -1
 // CMCreate asks for a communication identifier.
 type CMCreate struct {
 	Device int64
+	Queue  uint32 // for its events
 	Space  PortSpace
 }
 
@@ -61,8 +62,11 @@ type CMAddress struct {
 
 // CMRoute says where an identifier is. Its Port is 0 while it is on no device.
 type CMRoute struct {
-	Device, Port  uint32
-	Local, Remote Addr
+	Device, Port        uint32
+	Local, Remote       Addr
+	LocalGID, RemoteGID ib.GID
+	LocalLID, RemoteLID ib.LID
+	MTU                 ib.MTU
 }
 
 // MaxPrivate is the most private data that any message gives the user.
@@ -86,10 +90,30 @@ func (p *CMParam) SetPrivate(b []byte) {
 // PrivateData returns what SetPrivate was given, as far as that fits.
 func (p *CMParam) PrivateData() []byte { return p.Private[:min(max(p.PrivateSize, 0), MaxPrivate)] }
 
-// CMOffer connects, accepts or rejects. The daemon moves the queue pair through its states.
+// CMOffer connects, accepts or rejects. The daemon moves the queue pair through its states, unless Manual.
 type CMOffer struct {
+	ID         uint32
+	Param      CMParam
+	Manual     bool
+	SRQ        bool // a manual queue pair has one
+	TOS        uint8
+	AckTimeout uint8 // 0 for the usual
+}
+
+// CMMigrate moves an identifier and its events to another queue.
+type CMMigrate struct{ ID, Queue uint32 }
+
+// CMPost is an event that a client makes for itself.
+type CMPost struct {
+	ID     uint32
+	Type   CMEventType
+	Status int32
+}
+
+// CMQPQuery asks what would take an identifier's queue pair to a state.
+type CMQPQuery struct {
 	ID    uint32
-	Param CMParam
+	State ib.QPState
 }
 
 // CMDestination is where datagrams for a service or a group go.
@@ -104,13 +128,14 @@ type CMEventType uint8
 
 // The events that the daemon raises.
 const (
-	CMConnectRequest CMEventType = 4
-	CMConnectError   CMEventType = 6
-	CMUnreachable    CMEventType = 7
-	CMRejected       CMEventType = 8
-	CMEstablished    CMEventType = 9
-	CMDisconnected   CMEventType = 10
-	CMTimewaitExit   CMEventType = 15
+	CMConnectRequest  CMEventType = 4
+	CMConnectResponse CMEventType = 5
+	CMConnectError    CMEventType = 6
+	CMUnreachable     CMEventType = 7
+	CMRejected        CMEventType = 8
+	CMEstablished     CMEventType = 9
+	CMDisconnected    CMEventType = 10
+	CMTimewaitExit    CMEventType = 15
 )
 
 // CMEvent is what has happened to an identifier, which Text explains if it is a failure.

@@ -60,6 +60,7 @@ type Port struct {
 	MaxMsgSize                uint32
 	GIDTableLen, PKeyTableLen uint32
 	BadPKeys, QKeyViolations  uint64
+	Interface                 uint32 // the index of a RoCE port's
 }
 
 // Attr returns p in its public form.
@@ -102,6 +103,7 @@ type Open struct {
 	Canary     uint64 // see memreg.Canary
 	Namespaces sys.Namespaces
 	Direct     bool // the client offers to use the direct lane
+	Terse      bool // its program has no way to ask why a datagram was dropped, so the log should say
 }
 
 // Opened answers Open.
@@ -170,10 +172,11 @@ type QueueIDs struct{ Send, Recv ring.QueueID }
 
 // QP is a new queue pair.
 type QP struct {
-	Layout ring.QPLayout
-	Queues QueueIDs
-	Num    ib.QPN
-	Slot   uint32 // on the doorbell
+	Layout     ring.QPLayout
+	Queues     QueueIDs
+	Num        ib.QPN
+	Slot       uint32 // on the doorbell
+	Send, Recv ring.Geometry
 }
 
 // ModifyQP changes a queue pair's attributes.
@@ -190,6 +193,15 @@ type Explanation struct{ Status ib.Status }
 type CreateAH struct {
 	AV AV
 	PD uint32
+}
+
+// ReplyPath asks for the way back to a datagram's sender.
+type ReplyPath struct {
+	Port   int64
+	SLID   ib.LID
+	SL     uint8
+	HasGRH bool
+	GRH    [ib.GRHSize]byte
 }
 
 // Group names a multicast group.
@@ -214,6 +226,7 @@ type CreateSRQ struct {
 type SRQ struct {
 	Layout ring.SRQLayout
 	Handle uint32
+	Slots  ring.Geometry
 }
 
 // SRQLimit is the limit of a shared receive queue.

@@ -59,6 +59,7 @@ const (
 	OpLastDrop                     // Handle; Text
 	OpCreateAH                     // CreateAH; Handle
 	OpDestroyAH                    // Handle; nothing
+	OpReplyPath                    // ReplyPath; AV
 	OpAttachMcast                  // Membership; nothing
 	OpDetachMcast                  // Membership; nothing
 	OpCreateSRQ                    // CreateSRQ; SRQ
@@ -73,7 +74,7 @@ const (
 	OpStopCapture                  // nothing; nothing
 	OpPing                         // Ping; Pong, once an answer has come or the time is up
 	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
-	OpCMNextEvent                  // nothing; CMEvent
+	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle
 	OpCMBind                       // CMAddress; CMRoute
 	OpCMResolve                    // CMAddress; CMRoute
@@ -83,6 +84,12 @@ const (
 	OpCMReject                     // CMOffer; nothing
 	OpCMDisconnect                 // Handle; nothing
 	OpCMGroup                      // CMAddress; CMDestination
+	OpCMAddQueue                   // nothing; Handle, and a pipe as for OpCMOpen
+	OpCMRemoveQueue                // Handle; nothing
+	OpCMMigrate                    // CMMigrate; nothing
+	OpCMPost                       // CMPost; nothing
+	OpCMEstablish                  // Handle; nothing
+	OpCMQPAttr                     // CMQPQuery; ModifyQP
 	OpCMDestroy                    // Handle; nothing
 )
 

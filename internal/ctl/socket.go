@@ -14,6 +14,8 @@ const (
 	SocketVariable = "HCAD_SOCKET"
 	// DirectVariable, if false, keeps a process off the direct lane.
 	DirectVariable = "HCAD_DIRECT"
+	// ExplainVariable, if 1, has the C libraries say on standard error why a call failed.
+	ExplainVariable = "HCAD_EXPLAIN"
 )
 
 // DefaultSocket returns where this user's daemon listens unless told otherwise.

@@ -51,6 +51,14 @@ func newSlots(a Arena, offset uint64, depth uint32, stride uint64, maxSGE uint32
 	return slots{unsafe.Pointer(&view[byte](a, offset, count*stride)[0]), count - 1, stride, maxSGE}
 }
 
+// Geometry says where a ring's entries lie in their arena, for a client that does not have this package.
+type Geometry struct{ Offset, Mask, Stride uint64 }
+
+// Geometry returns that of a ring in a.
+func (s *slots) Geometry(a Arena) Geometry {
+	return Geometry{uint64(uintptr(s.base) - uintptr(unsafe.Pointer(&a[0]))), s.mask, s.stride}
+}
+
 func (s *slots) at(position uint64) unsafe.Pointer {
 	return unsafe.Add(s.base, (position&s.mask)*s.stride)
 }

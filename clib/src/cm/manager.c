@@ -1,0 +1,92 @@
+// The process's connection, and its devices.
+#include <unistd.h>
+
+#include "objects.h"
+
+static pthread_mutex_t current_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct manager *current;
+
+// Another thread may have held the mutex at the fork.
+static void in_child(void) { pthread_mutex_init(&current_mutex, NULL); }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, in_child); }
+
+static int open_manager(struct manager *m)
+{
+	// With no daemon, this says so.
+	struct ibv_device **list = ibv_get_device_list(&m->device_count);
+	if (list && m->device_count && (m->devices = calloc(m->device_count, sizeof *m->devices)))
+		for (int i = 0; i < m->device_count; i++)
+			m->devices[i].listed = list[i];
+	if (list)
+		ibv_free_device_list(list);
+	if (!m->devices || hca_dial(&m->connection))
+		return ENODEV;
+	int unused, error = CALL(&m->connection, .op = CTL_OP_CM_OPEN, .fds = &unused, .fd_count = 1);
+	if (error)
+		hca_hang_up(&m->connection);
+	else
+		close(unused); // each channel has a queue of its own
+	return error;
+}
+
+struct manager *hca_manager(void)
+{
+	int error = 0;
+	pthread_mutex_lock(&current_mutex);
+	// One that is replaced stays, for its objects.
+	if (!current || hca_look(&current->connection)) {
+		struct manager *m = calloc(1, sizeof *m);
+		if (m && !(error = open_manager(m))) {
+			pthread_mutex_init(&m->mutex, NULL);
+			pthread_cond_init(&m->acknowledged, NULL);
+			current = m;
+		} else {
+			error = m ? error : ENOMEM;
+			free(m ? m->devices : NULL);
+			free(m);
+		}
+	}
+	struct manager *m = error ? hca_null(error) : current;
+	pthread_mutex_unlock(&current_mutex);
+	return m;
+}
+
+struct ibv_context *hca_shared_device(struct manager *m, uint32_t index)
+{
+	if (index >= (unsigned)m->device_count)
+		return hca_null(ENODEV);
+	struct shared_device *d = &m->devices[index];
+	pthread_mutex_lock(&m->mutex);
+	if (!d->verbs)
+		d->verbs = ibv_open_device(d->listed);
+	struct ibv_context *verbs = d->verbs;
+	pthread_mutex_unlock(&m->mutex);
+	return verbs;
+}
+
+struct ibv_pd *hca_shared_pd(struct manager *m, struct ibv_context *verbs)
+{
+	struct shared_device *d = &m->devices[ibv_get_device_index(verbs->device)];
+	pthread_mutex_lock(&m->mutex);
+	if (!d->pd)
+		d->pd = ibv_alloc_pd(verbs);
+	struct ibv_pd *pd = d->pd;
+	pthread_mutex_unlock(&m->mutex);
+	return pd;
+}
+
+struct ibv_context **rdma_get_devices(int *num_devices)
+{
+	struct manager *m = hca_manager();
+	struct ibv_context **list = m ? calloc(m->device_count + 1, sizeof *list) : NULL;
+	for (int i = 0; list && i < m->device_count; i++)
+		if (!(list[i] = hca_shared_device(m, i))) {
+			free(list);
+			list = NULL;
+		}
+	if (num_devices)
+		*num_devices = list ? m->device_count : 0;
+	return list;
+}
+
+void rdma_free_devices(struct ibv_context **list) { free(list); }
