@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/sys"
@@ -27,9 +28,9 @@ type region struct {
 	locked bool
 }
 
-// pinned returns what hardware would lock for the region: whole pages.
+// pinned returns what hardware would lock for the region: whole pages, unless they come on demand.
 func (r *region) pinned() uint64 {
-	if r.Length == 0 {
+	if r.Length == 0 || r.Access&ib.AccessOnDemand != 0 {
 		return 0
 	}
 	page := uint64(os.Getpagesize())

@@ -145,14 +145,16 @@ func TestRegisterRefuses(t *testing.T) {
 	}{
 		"AccessRemoteWrite needs AccessLocalWrite":  {memreg.Region{Access: ib.AccessRemoteWrite}, syscall.EINVAL},
 		"AccessRemoteAtomic needs AccessLocalWrite": {memreg.Region{Access: ib.AccessRemoteAtomic}, syscall.EINVAL},
-		"unknown bits":        {memreg.Region{Access: 1 << 10}, syscall.EINVAL},
-		"not supported":       {memreg.Region{Access: 1 << 6}, syscall.EOPNOTSUPP},
-		"over the limit":      {memreg.Region{Length: memreg.MaxRegionSize + 1}, syscall.EINVAL},
-		"wrap round":          {memreg.Region{Addr: math.MaxUint64, Length: 2}, syscall.EINVAL},
-		"offset in its page":  {memreg.Region{Addr: 1, Length: 1}, syscall.EINVAL},
-		"no way to reach":     {memreg.Region{Length: 1}, syscall.EFAULT},
-		"offset 0x0 are not":  {memreg.Region{Length: 1, Shared: true}, syscall.EFAULT}, // the arena
-		"not in the client's": {memreg.Region{Backing: ring.ArenaSize, Length: 1, Shared: true}, syscall.EFAULT},
+		"unknown bits":         {memreg.Region{Access: 1 << 10}, syscall.EINVAL},
+		"not supported":        {memreg.Region{Access: 1 << 7}, syscall.EOPNOTSUPP},
+		"needs AccessOnDemand": {memreg.Region{Length: math.MaxUint64}, syscall.EINVAL},
+		"B is over the limit":  {memreg.Region{Length: math.MaxUint64, Shared: true, Access: ib.AccessOnDemand}, syscall.EINVAL},
+		"over the limit":       {memreg.Region{Length: memreg.MaxRegionSize + 1}, syscall.EINVAL},
+		"wrap round":           {memreg.Region{Addr: math.MaxUint64, Length: 2}, syscall.EINVAL},
+		"offset in its page":   {memreg.Region{Addr: 1, Length: 1}, syscall.EINVAL},
+		"no way to reach":      {memreg.Region{Length: 1}, syscall.EFAULT},
+		"offset 0x0 are not":   {memreg.Region{Length: 1, Shared: true}, syscall.EFAULT}, // the arena
+		"not in the client's":  {memreg.Region{Backing: ring.ArenaSize, Length: 1, Shared: true}, syscall.EFAULT},
 	} {
 		_, _, err := o.Register(c.region)
 		if wantWords(t, err, words); !errors.Is(err, c.errno) {

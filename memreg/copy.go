@@ -57,7 +57,7 @@ func (s *Span) unreadable(err error) error { return fmt.Errorf("%w %s", ErrSourc
 func (s *Span) unwritable(err error) error { return fmt.Errorf("cannot write %s", s.lost(err)) }
 
 func (s *Span) lost(err error) string {
-	return fmt.Sprintf("%d B at %#x (%v): the memory was unmapped or protected while registered, or its process is gone",
+	return fmt.Sprintf("%d B at %#x (%v): the memory was unmapped or protected while registered, is on demand and not mapped, or its process is gone",
 		s.length, s.addr, err)
 }
 

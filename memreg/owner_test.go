@@ -57,7 +57,7 @@ type region struct {
 
 // alloc registers shared memory.
 func (o *owner) alloc(size int, access ib.Access) region {
-	pin, err := o.pool.Alloc(size)
+	pin, err := o.pool.Alloc(size, access)
 	must(o.t, err)
 	return o.register(pin, access)
 }

@@ -2,6 +2,7 @@ package memreg
 
 import (
 	"cmp"
+	"math"
 	"os"
 	"runtime"
 	"slices"
@@ -76,9 +77,9 @@ type Pin struct {
 	pinner runtime.Pinner
 }
 
-// Alloc returns new shared memory, zeroed and aligned to a page. It is locked
-// if the system allows, since nothing here needs physical addresses.
-func (p *Pool) Alloc(size int) (*Pin, error) {
+// Alloc returns new shared memory, zeroed and aligned to a page. Unless it is on demand,
+// it is locked if the system allows, since nothing here needs physical addresses.
+func (p *Pool) Alloc(size int, access ib.Access) (*Pin, error) {
 	if size < 0 {
 		return nil, errs.Invalid("the size is negative")
 	}
@@ -89,7 +90,7 @@ func (p *Pool) Alloc(size int) (*Pin, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.locked = sys.Lock(b.mapped)
+	b.locked = access&ib.AccessOnDemand == 0 && sys.Lock(b.mapped)
 	pins.Lock()
 	defer pins.Unlock()
 	return p.hold(b.mapped[:size:size], b), nil
@@ -118,15 +119,29 @@ func (p *Pool) newBlock(size uint64) (*block, error) {
 	return b, nil
 }
 
-// Pin holds any memory of the process, after checking that it is mapped with the
-// rights asked for. Part of the pool's own memory stays shared.
-func (p *Pool) Pin(b []byte, access ib.Access) (*Pin, error) {
+// populate faults b in, which shows whether it is mapped with the rights asked for.
+func populate(b []byte, access ib.Access) error {
 	writable := access&ib.AccessLocalWrite != 0
-	if err := sys.Populate(b, writable); err != nil {
-		if writable && sys.Populate(b, false) == nil {
-			return nil, errs.New(err, "the memory is read-only, so it cannot have AccessLocalWrite")
+	switch err := sys.Populate(b, writable); {
+	case err == nil:
+		return nil
+	case writable && sys.Populate(b, false) == nil:
+		return errs.New(err, "the memory is read-only, so it cannot have AccessLocalWrite")
+	default:
+		return errs.New(err, "the memory is not all mapped and readable")
+	}
+}
+
+// Implicit returns a Pin for the whole address space, which holds nothing in place and has no bytes.
+func Implicit() *Pin { return &Pin{region: Region{Length: math.MaxUint64}} }
+
+// Pin holds any memory of the process, after populating it unless it is on demand.
+// Part of the pool's own memory stays shared.
+func (p *Pool) Pin(b []byte, access ib.Access) (*Pin, error) {
+	if access&ib.AccessOnDemand == 0 {
+		if err := populate(b, access); err != nil {
+			return nil, err
 		}
-		return nil, errs.New(err, "the memory is not all mapped and readable")
 	}
 	pins.Lock()
 	defer pins.Unlock()
@@ -158,6 +173,9 @@ func (p *Pin) Bytes() []byte { return p.bytes }
 
 // Region describes the memory to the daemon, but for its domain and rights.
 func (p *Pin) Region() Region { return p.region }
+
+// Implicit reports whether p is the whole address space.
+func (p *Pin) Implicit() bool { return p.region.implicit() }
 
 // Locked reports whether the system keeps the memory resident.
 func (p *Pin) Locked() bool { return p.block != nil && p.block.locked }

@@ -11,16 +11,16 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 )
 
-// MaxRegionSize is the length of the largest region.
+// MaxRegionSize is the length of the largest region, but for an implicit one.
 const MaxRegionSize = 1 << 40
 
 const (
 	remoteChanges = ib.AccessRemoteWrite | ib.AccessRemoteAtomic
-	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead | ib.AccessMWBind
+	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead | ib.AccessMWBind | ib.AccessOnDemand
 	// optional rights are hints, which an adapter may ignore without knowing them.
 	optional = ib.Access(1<<30 - 1<<20)
-	// unsupported rights exist in libibverbs: zero-based regions, on-demand paging, huge pages.
-	unsupported = ib.Access(0xe0)
+	// unsupported rights exist in libibverbs: zero-based regions and huge pages.
+	unsupported = ib.Access(0xa0)
 )
 
 // CheckAccess returns an error if no region can have these rights.
@@ -109,7 +109,9 @@ func (r *Registry) check(region Region) error {
 		return err
 	}
 	switch {
-	case region.Length > MaxRegionSize:
+	case region.implicit() && region.Access&ib.AccessOnDemand == 0:
+		return errs.Invalid("an implicit region, which is the whole address space, needs AccessOnDemand")
+	case region.Length > MaxRegionSize && !region.implicit():
 		return errs.Invalid("%d B is over the limit of %d B", region.Length, uint64(MaxRegionSize))
 	case region.Addr+region.Length < region.Addr || region.Backing+region.Length < region.Backing:
 		return errs.Invalid("%d B at %#x wrap round the address space", region.Length, region.Addr)

@@ -2,6 +2,7 @@ package memreg
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 	"sync/atomic"
 	"unsafe"
@@ -17,6 +18,11 @@ type Region struct {
 	PD      uint32
 	Access  ib.Access
 	Shared  bool
+}
+
+// implicit reports whether the region is its owner's whole address space.
+func (r Region) implicit() bool {
+	return r.Addr == 0 && r.Length == math.MaxUint64 && r.Backing == 0 && !r.Shared
 }
 
 // entry is a row of the key table. The other fields do not change while keys is set.

@@ -55,6 +55,7 @@ const (
 	AccessRemoteAtomic    = ib.AccessRemoteAtomic
 	AccessMWBind          = ib.AccessMWBind
 	AccessZeroBased       = ib.AccessZeroBased
+	AccessOnDemand        = ib.AccessOnDemand
 	AccessRelaxedOrdering = ib.AccessRelaxedOrdering
 
 	OpRDMAWrite        = ib.OpRDMAWrite

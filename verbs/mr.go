@@ -38,7 +38,7 @@ func (mr *MR) SGE(off, n int) SGE {
 // Remote returns what a peer needs to reach the region.
 func (mr *MR) Remote() RemoteRegion {
 	r := mr.current.Load()
-	return RemoteRegion{Addr: r.addr, Length: uint64(len(r.pin.Bytes())), RKey: r.keys.RKey}
+	return RemoteRegion{Addr: r.addr, Length: r.pin.Region().Length, RKey: r.keys.RKey}
 }
 
 // Load64 reads the word at offset off, which must be aligned to 8 bytes in memory.

@@ -27,12 +27,15 @@ type registration struct {
 	pin  *memreg.Pin
 	addr uint64
 	keys ctl.Keys
+	// touchable is what this process's posters may copy themselves. Memory on demand may
+	// have holes, which must fail a request and not the program, so that is left to the daemon.
+	touchable []byte
 }
 
 // AllocMR makes a region of size zeroed bytes, aligned to a page, which owns its
 // memory. This is the fast kind: whoever executes a request copies straight into it.
 func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
-	mr, err := pd.newMR(MRAttr{Access: access}, func() (*memreg.Pin, error) { return pd.device.pool.Alloc(size) })
+	mr, err := pd.newMR(MRAttr{Access: access}, func() (*memreg.Pin, error) { return pd.device.pool.Alloc(size, access) })
 	return mr, pd.device.failed(err, "allocate region of %d B", size)
 }
 
@@ -40,12 +43,28 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 // (ibv_reg_mr). The memory is pinned until Close, and must stay mapped until then.
 // It fails with EFAULT if b is not mapped with the rights asked for.
 //
+// With AccessOnDemand, b is neither faulted in nor checked, and does not count against
+// the memlock limit. Its mappings may change, and a request that meets a hole fails.
+//
 // Each access from a peer costs a system call, unless b is part of a region that
 // AllocMR made on the same Device.
 func (pd *PD) RegMR(b []byte, attr MRAttr) (*MR, error) {
 	mr, err := pd.newMR(attr, func() (*memreg.Pin, error) { return pd.device.pool.Pin(b, attr.Access) })
 	return mr, pd.device.failed(err, "register %d B", len(b))
 }
+
+// RegImplicitMR registers the whole address space, present and future, with
+// AccessOnDemand (ibv_reg_mr of NULL and SIZE_MAX). The region has no Bytes, and an
+// offset in it is an address. Hold Go memory with a [runtime.Pinner] while requests name it.
+//
+// Remote rights open all of the process to a peer that has the key. AccessMWBind
+// and a window can open a part.
+func (pd *PD) RegImplicitMR(access Access) (*MR, error) {
+	mr, err := pd.newMR(MRAttr{Access: access | AccessOnDemand}, pinImplicit)
+	return mr, pd.device.failed(err, "register the address space")
+}
+
+func pinImplicit() (*memreg.Pin, error) { return memreg.Implicit(), nil }
 
 func (pd *PD) newMR(attr MRAttr, pin func() (*memreg.Pin, error)) (*MR, error) {
 	d := pd.device
@@ -91,7 +110,10 @@ func (pd *PD) register(attr MRAttr, pin func() (*memreg.Pin, error), replaces ct
 		return nil, pd.ifClosed(err, errPDClosed)
 	}
 	r.addr = region.Addr
-	d.space.Adopt(r.keys.LKey, r.pin.Bytes())
+	if region.Shared || attr.Access&AccessOnDemand == 0 {
+		r.touchable = r.pin.Bytes()
+	}
+	d.space.Adopt(r.keys.LKey, r.touchable)
 	return r, nil
 }
 
@@ -123,15 +145,18 @@ func (mr *MR) Rereg(pd *PD, b []byte, attr MRAttr) error {
 		mr.closing.Lock()
 		defer mr.closing.Unlock()
 		old := mr.current.Load()
+		pin := func() (*memreg.Pin, error) { return d.pool.Pin(b, attr.Access) }
 		switch pd = cmp.Or(pd, old.pd); {
 		case mr.destroyed.Load():
 			return errMRClosed
 		case pd.device != d:
 			return errs.Invalid("the protection domain belongs to another Device")
+		case b == nil && old.pin.Implicit():
+			pin = pinImplicit
 		case b == nil:
 			b = old.pin.Bytes()
 		}
-		next, err := pd.register(attr, func() (*memreg.Pin, error) { return d.pool.Pin(b, attr.Access) }, old.keys)
+		next, err := pd.register(attr, pin, old.keys)
 		if err != nil {
 			return err
 		}
@@ -158,7 +183,7 @@ func (r *registration) deregister() error {
 	d.space.Adopt(r.keys.LKey, nil)
 	err := d.client.Call(ctl.OpDeregMR, r.keys)
 	if err != nil && d.client.Err() == nil {
-		d.space.Adopt(r.keys.LKey, r.pin.Bytes())
+		d.space.Adopt(r.keys.LKey, r.touchable)
 		return err
 	}
 	if err != nil {

@@ -173,7 +173,7 @@ func TestBadRights(t *testing.T) {
 		{verbs.AccessRemoteWrite, syscall.EINVAL, "AccessRemoteWrite needs AccessLocalWrite"},
 		{verbs.AccessRemoteAtomic | verbs.AccessRemoteRead, syscall.EINVAL, "AccessRemoteAtomic needs AccessLocalWrite"},
 		{1 << 12, syscall.EINVAL, "0x1000"},
-		{1 << 6, syscall.EOPNOTSUPP, "0x40"},
+		{1 << 7, syscall.EOPNOTSUPP, "0x80"},
 	} {
 		w.is(errOf(a.PD.AllocMR(8, bad.access)), bad.errno, bad.says)
 		w.is(errOf(a.PD.RegMR(make([]byte, 8), verbs.MRAttr{Access: bad.access})), bad.errno, bad.says)
@@ -190,12 +190,7 @@ func TestBadMemory(t *testing.T) {
 	w.is(errOf(a.PD.RegMR(mapped, verbs.MRAttr{Access: allRights})), syscall.EFAULT, "read-only")
 	w.ok(syscall.Mprotect(mapped[2*page:], syscall.PROT_NONE))
 	w.is(errOf(a.PD.RegMR(mapped[:2*page+1], verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
-
-	// The kernel fills holes from one end, so the middle of a large one stays empty.
-	hole, err := syscall.Mmap(-1, 0, 1<<30, syscall.PROT_NONE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
-	w.ok(err)
-	w.ok(syscall.Munmap(hole))
-	w.is(errOf(a.PD.RegMR(hole[1<<29:][:page], verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
+	w.is(errOf(a.PD.RegMR(w.hole(), verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
 }
 
 func TestRegionAccessors(t *testing.T) {

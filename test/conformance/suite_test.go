@@ -99,6 +99,7 @@ var suite = []struct {
 	{"lifecycle", lifecycleCases},
 	{"completion", completionCases},
 	{"region", regionCases},
+	{"on demand", onDemandCases},
 	{"unreliable", unreliableCases()},
 	{"datagram", datagramCases},
 	{"shared receives", srqCases},
