@@ -75,6 +75,7 @@ type adapter struct {
 	staged   []stagedCompletion
 
 	// Storage that the data path reuses.
+	batch           batch
 	taking          []*client
 	grh             [ib.GRHSize]byte
 	rung            []uint32

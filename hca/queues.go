@@ -31,7 +31,10 @@ func (a *adapter) newQueues() queues {
 // The four methods below make a queuePair the qp.Queues of its machine.
 
 func (q *queuePair) NextSend(r *ring.Request) bool {
-	if !q.out.withDaemon() || !q.mayTakeMore() || !q.Send.Get(q.nextSend, r) {
+	if !q.out.withDaemon() || !q.mayTakeMore() {
+		return false
+	}
+	if b := &q.client.adapter.batch; b.sender == q && !b.next(r) || b.sender != q && !q.Send.Get(q.nextSend, r) {
 		return false
 	}
 	q.nextSend++

@@ -69,6 +69,9 @@ func (a *adapter) takeTurn(q *queuePair) {
 	if peer != nil && peer.isFar() {
 		peer = nil
 	}
+	if peer != nil && a.batch.begin(q, peer) {
+		defer a.batch.end()
+	}
 	for spent := uint64(0); ; {
 		from := q
 		switch {

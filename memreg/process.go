@@ -13,6 +13,7 @@ type Process struct {
 	canary uint64
 	file   sys.FD // its /proc/self/mem, or NoFD to go by pid
 	guard  *Guard
+	held   *Batch
 }
 
 // Canary returns the address of a page that marks this address space.
@@ -68,11 +69,18 @@ func (p *Process) copy(addr uint64, body, tail []byte, write bool) error {
 		}
 		return p.copyByFile(tail, addr+bodyLen, write)
 	}
+	if p.held != nil && p.held.takes(addr, body, tail, write) {
+		return nil
+	}
 	var probe [1]byte
 	local := [sys.Pieces][]byte{probe[:], body, tail}
 	remote := [sys.Pieces]sys.RemotePiece{{Addr: p.canary, Length: 1}, {Addr: addr, Length: bodyLen + tailLen}}
 	if write {
 		remote[1].Length, remote[2] = bodyLen, sys.RemotePiece{Addr: addr + bodyLen, Length: tailLen}
 	}
-	return sys.CopyProcess(p.pid, &local, &remote, write)
+	err := sys.CopyProcess(p.pid, &local, &remote, write)
+	if p.held != nil && write && err == nil {
+		p.held.prove(addr)
+	}
+	return err
 }

@@ -45,6 +45,9 @@ type RemotePiece struct {
 // Pieces is the number of ranges that one call on another process's memory takes.
 const Pieces = 3
 
+// MostPieces is the same for a call through Vectors.
+const MostPieces = 64
+
 // Datagram is a UDP datagram or, if Segment is not 0, several of that size in a row. The last may be shorter.
 type Datagram struct {
 	Data     []byte

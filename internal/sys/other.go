@@ -69,4 +69,8 @@ func (FD) Inherit(string) *os.File { return nil }
 
 var InfoSignal = os.Interrupt
 
+type Vectors struct{}
+
+func (*Vectors) Copy(int, []byte, []RemotePiece, bool) error { return ErrNotLinux }
+
 func CopyProcess(int, *[Pieces][]byte, *[Pieces]RemotePiece, bool) error { return ErrNotLinux }

@@ -100,6 +100,7 @@ var suite = []struct {
 	{"completion", completionCases},
 	{"region", regionCases},
 	{"on demand", onDemandCases},
+	{"short writes", batchCases},
 	{"unreliable", unreliableCases()},
 	{"datagram", datagramCases},
 	{"shared receives", srqCases},
