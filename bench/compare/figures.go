@@ -88,6 +88,11 @@ var figures = []figure{
 	{"udp-read-16-senders", gigabytes, manyToOne(verbs.OpRDMARead), peer{"one sender", udpBandwidth("read_bw")}, 0.7},
 	{"udp-connect", microseconds, connectMany, floor("udp_latency"), 200},
 
+	{"c-send-latency", microseconds, perftest(perftestLatency, "ib_send_lat", "-s", "8", "-n", relayed), relayedCopies, 1.25},
+	{"c-write-latency", microseconds, perftest(perftestLatency, "ib_write_lat", "-s", "8", "-n", "2000"), floor("futex_latency"), 4},
+	{"c-write-bandwidth", gigabytes, perftest(perftestBandwidth, "ib_write_bw", "-s", "1048576", "-n", copies), floor("process_vm_1MiB"), 0.33},
+	{"c-write-rate", megamessages, perftest(perftestRate, "ib_write_bw", "-s", "8", "-n", "200000", "--noPeak"), copyRate, 1},
+
 	mpiOnOneHost("mpi-latency", microseconds, mpiJob{"mpi_lat", 2, 8, 200_000}, 1),
 	mpiOnOneHost("mpi-rate", megamessages, mpiJob{"mpi_bw", 2, 8, 10_000}, 1),
 	mpiOnOneHost("mpi-bandwidth", gigabytes, mpiJob{"mpi_bw", 2, 1 << 20, 30}, 1.3),

@@ -77,7 +77,7 @@ static double relayed(int rounds) {
 }
 
 // GB/s of 1 MiB copies into shared memory, or into another process through the kernel.
-static double copies(int through_kernel, int rounds) {
+static double copies(int through_kernel, ssize_t size, int rounds) {
 	char *src = memset(malloc(MIB), 1, MIB), *dst = malloc(MIB), *map = shared(MIB), byte;
 	int ready[2];
 	if (pipe(ready)) exit(1);
@@ -88,18 +88,18 @@ static double copies(int through_kernel, int rounds) {
 		_exit(0);
 	}
 	if (read(ready[0], &byte, 1) != 1) exit(1);
-	struct iovec from = {src, MIB}, to = {dst, MIB};
-	ssize_t done = MIB;
+	struct iovec from = {src, size}, to = {dst, size};
+	ssize_t done = size;
 	double t = now();
-	for (int i = 0; i < rounds && done == MIB; i++) {
+	for (int i = 0; i < rounds && done == size; i++) {
 		if (through_kernel) done = process_vm_writev(pid, &from, 1, &to, 1, 0);
-		else memcpy(map, src, MIB), atomic_signal_fence(memory_order_seq_cst);
+		else memcpy(map, src, size), atomic_signal_fence(memory_order_seq_cst);
 	}
 	t = now() - t;
-	if (done != MIB) perror("process_vm_writev");
+	if (done != size) perror("process_vm_writev");
 	kill(pid, SIGKILL), wait(0);
-	if (done != MIB) exit(1);
-	return MIB * (double)rounds / t / 1e9;
+	if (done != size) exit(1);
+	return size * (double)rounds / t / 1e9;
 }
 
 static void must(int failed, const char *what) {
@@ -169,8 +169,9 @@ int main(int argc, char **argv) {
 	if (!strcmp(name, "shm_latency")) figure = pingpong(SPIN, 100000);
 	else if (!strcmp(name, "futex_latency")) figure = pingpong(SLEEP, 20000);
 	else if (!strcmp(name, "shm_relayed_latency")) figure = relayed(30000);
-	else if (!strcmp(name, "memcpy_1MiB")) figure = copies(0, 2000);
-	else if (!strcmp(name, "process_vm_1MiB")) figure = copies(1, 2000);
+	else if (!strcmp(name, "memcpy_1MiB")) figure = copies(0, MIB, 2000);
+	else if (!strcmp(name, "process_vm_1MiB")) figure = copies(1, MIB, 2000);
+	else if (!strcmp(name, "process_vm_8B")) figure = 8e-3 / copies(1, 8, 100000); // in microseconds
 	else if (!strcmp(name, "udp_latency")) figure = udp_pingpong(20000);
 	else if (!strcmp(name, "udp_gso_bandwidth")) figure = udp_flood(0.5);
 	else return fprintf(stderr, "floors: there is no floor named '%s'\n", name), 2;
