@@ -20,13 +20,14 @@ import (
 type cmScript struct {
 	*script
 	ids    []uint32 // closed ones stay
+	queues []uint32 // likewise
 	port   uint16   // of its listeners
 	events map[ctl.CMEventType]int
 }
 
 // newCMScript begins with a listener in each port space.
 func newCMScript(h *hand, input []byte) *cmScript {
-	s := &cmScript{script: newScript(h, input), events: map[ctl.CMEventType]int{}}
+	s := &cmScript{script: newScript(h, input), queues: []uint32{0}, events: map[ctl.CMEventType]int{}}
 	fds, err := h.client.Fetch(ctl.OpCMOpen, nil, 1)
 	check(h.t, err)
 	sys.CloseAll(fds...)
@@ -53,9 +54,17 @@ func (s *cmScript) address(id uint32) ctl.CMAddress {
 	return ctl.CMAddress{ID: id, Addr: ctl.PackAddr(netip.AddrPortFrom(netip.MustParseAddr(host), port))}
 }
 
+// queue is mostly the first, which has the listeners.
+func (s *cmScript) queue() uint32 {
+	if s.rarely() {
+		return pick(s.script, s.queues...)
+	}
+	return 0
+}
+
 func (s *cmScript) newID() {
 	create(s.script, &s.ids, ctl.OpCMCreate, ctl.CMCreate{
-		Device: pick[int64](s.script, ctl.AnyDevice, 0), Space: pick(s.script, ctl.SpaceTCP, ctl.SpaceTCP, ctl.SpaceUDP),
+		Device: pick[int64](s.script, ctl.AnyDevice, 0), Space: pick(s.script, ctl.SpaceTCP, ctl.SpaceTCP, ctl.SpaceUDP), Queue: s.queue(),
 	})
 }
 
@@ -73,7 +82,7 @@ func (s *cmScript) offer(id uint32) ctl.CMOffer {
 	if s.rarely() {
 		*pick(s.script, &p.ResponderResources, &p.InitiatorDepth, &p.RetryCount, &p.RNRRetryCount, &p.PrivateSize) = int64(s.word())
 	}
-	return ctl.CMOffer{ID: id, Param: p}
+	return ctl.CMOffer{ID: id, Param: p, Manual: s.next(3) == 2, SRQ: s.rarely(), TOS: uint8(s.next(256)), AckTimeout: uint8(s.next(33))}
 }
 
 func (s *cmScript) connectAnew() {
@@ -83,13 +92,16 @@ func (s *cmScript) connectAnew() {
 	s.try(ctl.OpCMConnect, s.offer(id))
 }
 
-// answer takes an event, and mostly accepts it if it is a request.
+// answer takes an event, and mostly accepts it if it is a request, or confirms it if it is a response.
 func (s *cmScript) answer() {
 	var e ctl.CMEvent
-	s.exchange(ctl.OpCMNextEvent, ctl.Handle{}, &e)
+	s.exchange(ctl.OpCMNextEvent, s.queue(), &e)
 	if s.events[e.Type]++; e.Type == ctl.CMConnectRequest {
 		s.ids = append(s.ids, e.ID)
 		s.try(pick(s.script, ctl.OpCMAccept, ctl.OpCMAccept, ctl.OpCMAccept, ctl.OpCMReject, ctl.OpCMListen), s.offer(e.ID))
+	} else if e.Type == ctl.CMConnectResponse {
+		s.try(ctl.OpCMQPAttr, ctl.CMQPQuery{ID: e.ID, State: ib.StateRTR})
+		s.try(ctl.OpCMEstablish, e.ID)
 	}
 }
 
@@ -108,6 +120,18 @@ func (s *cmScript) manage() {
 		s.try(op, s.address(id))
 	case ctl.OpCMConnect, ctl.OpCMAccept, ctl.OpCMReject:
 		s.try(op, s.offer(id))
+	case ctl.OpCMAddQueue:
+		create(s.script, &s.queues, op, nil)
+	case ctl.OpCMRemoveQueue:
+		if queue := pick(s.script, s.queues...); queue != 0 || s.rarely() {
+			s.try(op, queue)
+		}
+	case ctl.OpCMMigrate:
+		s.try(op, ctl.CMMigrate{ID: id, Queue: pick(s.script, s.queues...)})
+	case ctl.OpCMPost:
+		s.try(op, ctl.CMPost{ID: id, Type: ctl.CMEventType(s.next(4))}) // not of the kinds that the daemon must be seen to raise
+	case ctl.OpCMQPAttr:
+		s.try(op, ctl.CMQPQuery{ID: id, State: ib.QPState(s.next(5))})
 	case ctl.OpSetMishaps:
 		s.try(op, ctl.SetMishaps{Port: 1})
 	case ctl.OpPing:
@@ -152,7 +176,7 @@ func TestConnectionScriptsGetDeep(t *testing.T) {
 			t.Errorf("request %d never succeeded", op)
 		}
 	}
-	for _, kind := range []ctl.CMEventType{ctl.CMEstablished, ctl.CMRejected, ctl.CMUnreachable, ctl.CMDisconnected} {
+	for _, kind := range []ctl.CMEventType{ctl.CMConnectResponse, ctl.CMEstablished, ctl.CMRejected, ctl.CMUnreachable, ctl.CMDisconnected} {
 		if events[kind] == 0 {
 			t.Errorf("event %d never came", kind)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/wire"
 )
 
 // script drives a hand by a fuzzer's bytes. It starts from requests that are right,
@@ -235,6 +236,10 @@ func (s *script) request() {
 		create(s, &s.ahs, op, ctl.CreateAH{PD: pd, AV: pick(s, firstPort, ctl.AV{Port: 1, DLID: group.LID, DGID: group.GID, IsGlobal: true})})
 	case ctl.OpDestroyAH:
 		s.try(op, pick(s, s.ahs...))
+	case ctl.OpReplyPath:
+		request := ctl.ReplyPath{Port: 1, SLID: 1, HasGRH: s.next(2) == 0}
+		(&wire.GRH{Destination: pick(s, group.GID, ib.GID{})}).Put(&request.GRH)
+		s.try(op, request)
 	case ctl.OpAttachMcast, ctl.OpDetachMcast:
 		s.try(op, ctl.Membership{Group: group, QPN: q.Num})
 	case ctl.OpCreateSRQ:
