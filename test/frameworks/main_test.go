@@ -1,0 +1,84 @@
+//go:build linux
+
+// Package frameworks runs Debian's UCX, libfabric and Open MPI on the C libraries. Each of them
+// can do without RDMA and not say so, so every test asks the daemons what they carried.
+package frameworks
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/softhca/softhca/test/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// fabric has the accounts at its two ends, which on InfiniBand are one.
+type fabric struct{ server, client *rig.Account }
+
+func infiniBand(t *testing.T) fabric {
+	machine, _ := rig.Network(t, 1500)
+	user := rig.NewAccount(t, machine)
+	return fabric{user, user}
+}
+
+func roce(t *testing.T) fabric {
+	a, b := rig.Network(t, 1500)
+	return fabric{rig.NewAccount(t, a, "--listen", a.IPv4.String()), rig.NewAccount(t, b, "--listen", b.IPv4.String())}
+}
+
+func need(t *testing.T, tools ...string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("these programs are slow to start")
+	}
+	rig.NeedTools(t, tools...)
+}
+
+func onEachFabric(t *testing.T, test func(*testing.T, fabric)) {
+	t.Run("InfiniBand", func(t *testing.T) { test(t, infiniBand(t)) })
+	t.Run("RoCE", func(t *testing.T) { test(t, roce(t)) })
+}
+
+func (f fabric) accounts() []*rig.Account { return slices.Compact([]*rig.Account{f.server, f.client}) }
+
+func (f fabric) received(t *testing.T) (bytes int) {
+	t.Helper()
+	for _, account := range f.accounts() {
+		counts := account.Counts()
+		bytes += int(counts.BytesReceived)
+		for status, n := range counts.CompletionErrors {
+			if n > 0 && status != "wr_flush_err" { // flushing is how these programs close a queue pair
+				t.Errorf("%d requests have ended in %s", n, status)
+			}
+		}
+	}
+	return bytes
+}
+
+// carries checks that the ports receive, during run, at least the bytes that it returns.
+func (f fabric) carries(t *testing.T, run func() int) {
+	t.Helper()
+	before := f.received(t)
+	least := run()
+	if got := f.received(t) - before; got < least {
+		t.Errorf("the daemons carried %d B, and the program moved at least %d B", got, least)
+	}
+}
+
+// pair runs a server that listens on a TCP port, and then the same command with the server's address.
+func (f fabric) pair(t *testing.T, port int, program string, args ...string) {
+	t.Helper()
+	server := rig.Start(t, f.server.Command(program, args...))
+	f.server.AwaitTCP(server, port)
+	client := rig.Start(t, f.client.Command(program, append(args, f.server.Machine.IPv4.String())...))
+	succeeds(t, client)
+	succeeds(t, server)
+}
+
+func succeeds(t *testing.T, p *rig.Process) {
+	t.Helper()
+	if status := p.AwaitExit(); status != 0 {
+		t.Fatalf("%v ended with status %d", p.Cmd, status)
+	}
+}

@@ -1,0 +1,50 @@
+//go:build linux
+
+package frameworks
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+func TestUCXPerftest(t *testing.T) {
+	need(t, "ucx_perftest")
+	const port, rounds = 13337, 20
+	onEachFabric(t, func(t *testing.T, f fabric) {
+		for _, c := range []struct {
+			transport, test, layout string
+			bytes                   int
+		}{
+			{"rc_verbs", "am_lat", "short", 8},
+			{"rc_verbs", "am_bw", "bcopy", 4096},
+			{"rc_verbs", "put_lat", "short", 8},
+			{"rc_verbs", "put_bw", "zcopy", 65536},
+			{"rc_verbs", "get", "zcopy", 65536},
+			{"rc_verbs", "fadd", "short", 8},
+			{"rc_verbs", "cswap", "short", 8},
+			{"ud_verbs", "am_lat", "short", 8},
+			{"ud_verbs", "am_bw", "bcopy", 1000},
+			{"ud_verbs", "am_bw", "zcopy", 1000},
+		} {
+			t.Run(c.transport+"/"+c.test+"/"+c.layout, func(t *testing.T) {
+				f.carries(t, func() int {
+					f.pair(t, port, "ucx_perftest", strings.Fields(fmt.Sprintf("-d hca0:1 -x %s -t %s -D %s -s %d -n %d -w 1",
+						c.transport, c.test, c.layout, c.bytes, rounds))...)
+					return rounds * c.bytes
+				})
+			})
+		}
+		// The layer above picks its protocols itself.
+		for _, transports := range []string{"rc_verbs,ud_verbs", "ud_verbs"} {
+			t.Run(transports+"/tag_bw", func(t *testing.T) {
+				const bytes = 300_000
+				f.carries(t, func() int {
+					f.pair(t, port, "env", "UCX_TLS="+transports, "ucx_perftest", "-t", "tag_bw", "-s", strconv.Itoa(bytes), "-n", strconv.Itoa(rounds), "-w", "1")
+					return rounds * bytes
+				})
+			})
+		}
+	})
+}
