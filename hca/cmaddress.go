@@ -90,7 +90,9 @@ func (ch *cmChannel) bind(c *call, request ctl.CMAddress) error {
 	if err := id.Bind(address); err != nil {
 		return err
 	}
-	if !address.Addr().IsUnspecified() {
+	// As on Linux, a loopback address names no RoCE port that is elsewhere. libfabric would tell its peers to connect to it.
+	elsewhere := p.link != nil && address.Addr().IsLoopback() && address.Addr() != p.address
+	if !address.Addr().IsUnspecified() && !elsewhere {
 		id.Path.Port = &p.manager
 	}
 	return c.reply(id.Route())
