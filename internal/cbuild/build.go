@@ -145,7 +145,7 @@ func Build(dir string) error {
 		return err
 	}
 	made := []string{preload}
-	err = link(work, preload, "src/preload/ucx.c")
+	err = link(work, preload, "src/preload/ucx.c", "src/preload/libfabric.c", "-ldl")
 	for i, l := range libraries {
 		if err == nil {
 			err = l.build(work, from[i])

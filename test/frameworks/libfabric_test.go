@@ -5,28 +5,35 @@ package frameworks
 import (
 	"strconv"
 	"testing"
+
+	"github.com/softhca/softhca/test/rig"
 )
+
+func (f fabric) pingPong(t *testing.T, provider, endpoint string, bytes int) {
+	const port, rounds = 47592, 5
+	t.Run(provider+"/"+endpoint+"/"+strconv.Itoa(bytes), func(t *testing.T) {
+		f.carries(t, func() traffic {
+			f.pair(t, port, "fi_pingpong", "-p", provider, "-e", endpoint, "-c", "-S", strconv.Itoa(bytes), "-I", strconv.Itoa(rounds))
+			return traffic{2 * rounds, 2 * rounds * bytes}
+		})
+	})
+}
 
 func TestLibfabricPingPong(t *testing.T) {
 	need(t, "fi_pingpong")
-	const port, rounds = 47592, 5
 	onEachFabric(t, func(t *testing.T, f fabric) {
-		for _, c := range []struct {
-			provider, endpoint string
-			bytes              int
-		}{
-			{"verbs", "msg", 64},
-			{"verbs", "msg", 65536},
-			{"verbs", "dgram", 512},
-			{"verbs;ofi_rxm", "rdm", 1 << 20}, // by rendezvous
-			{"verbs;ofi_rxd", "rdm", 8192},
-		} {
-			t.Run(c.provider+"/"+c.endpoint+"/"+strconv.Itoa(c.bytes), func(t *testing.T) {
-				f.carries(t, func() int {
-					f.pair(t, port, "fi_pingpong", "-p", c.provider, "-e", c.endpoint, "-c", "-S", strconv.Itoa(c.bytes), "-I", strconv.Itoa(rounds))
-					return 2 * rounds * c.bytes
-				})
-			})
-		}
+		f.pingPong(t, "verbs", "msg", 64)
+		f.pingPong(t, "verbs", "msg", 65536)
+		f.pingPong(t, "verbs", "dgram", 512)
+		f.pingPong(t, "verbs;ofi_rxm", "rdm", 1<<20) // by rendezvous
+		f.pingPong(t, "verbs;ofi_rxd", "rdm", 8192)
 	})
+}
+
+func TestLibfabricUsesRoCEOnLoopbackWhenTold(t *testing.T) {
+	need(t, "fi_pingpong")
+	machine, _ := rig.Network(t, 1500)
+	user := rig.NewAccount(t, machine, "--listen", "127.0.0.1")
+	user.Env = append(user.Env, "FI_VERBS_IFACE=lo")
+	fabric{user, user}.pingPong(t, "verbs", "msg", 64)
 }

@@ -42,27 +42,32 @@ func onEachFabric(t *testing.T, test func(*testing.T, fabric)) {
 
 func (f fabric) accounts() []*rig.Account { return slices.Compact([]*rig.Account{f.server, f.client}) }
 
-func (f fabric) received(t *testing.T) (bytes int) {
+// traffic counts the bytes of payloads, which atomics lack.
+type traffic struct{ packets, bytes int }
+
+func (f fabric) received(t *testing.T) (sum traffic) {
 	t.Helper()
 	for _, account := range f.accounts() {
 		counts := account.Counts()
-		bytes += int(counts.BytesReceived)
+		sum.packets += int(counts.PacketsReceived)
+		sum.bytes += int(counts.BytesReceived)
 		for status, n := range counts.CompletionErrors {
 			if n > 0 && status != "wr_flush_err" { // flushing is how these programs close a queue pair
 				t.Errorf("%d requests have ended in %s", n, status)
 			}
 		}
 	}
-	return bytes
+	return sum
 }
 
-// carries checks that the ports receive, during run, at least the bytes that it returns.
-func (f fabric) carries(t *testing.T, run func() int) {
+// carries checks that the ports receive, during run, at least what it returns.
+func (f fabric) carries(t *testing.T, run func() traffic) {
 	t.Helper()
 	before := f.received(t)
 	least := run()
-	if got := f.received(t) - before; got < least {
-		t.Errorf("the daemons carried %d B, and the program moved at least %d B", got, least)
+	after := f.received(t)
+	if got := (traffic{after.packets - before.packets, after.bytes - before.bytes}); got.packets < least.packets || got.bytes < least.bytes {
+		t.Errorf("the daemons carried %+v, and the program moved at least %+v", got, least)
 	}
 }
 

@@ -52,12 +52,12 @@ func TestOpenMPIMovesDataIntact(t *testing.T) {
 		program := f.compile(t, "test/frameworks/testdata/check.c")
 		for _, transports := range []string{connected, datagrams} {
 			t.Run(transports, func(t *testing.T) {
-				f.carries(t, func() (bytes int) {
+				f.carries(t, func() (least traffic) {
 					printed := f.mpirun(t, transports, program)
-					if _, err := fmt.Sscanf(printed, "checked %d\n", &bytes); err != nil || bytes == 0 {
+					if _, err := fmt.Sscanf(printed, "checked %d\n", &least.bytes); err != nil || least.bytes == 0 {
 						t.Fatalf("the program printed %q", printed)
 					}
-					return bytes
+					return least
 				})
 			})
 		}
@@ -78,12 +78,12 @@ func TestOpenMPIRunsTheBenchmark(t *testing.T) {
 		{"mpi_allreduce", 65536, ranks},
 	} {
 		t.Run(c.test, func(t *testing.T) {
-			f.carries(t, func() int {
+			f.carries(t, func() traffic {
 				printed := f.mpirun(t, connected, program, c.test, strconv.Itoa(c.bytes), strconv.Itoa(rounds))
 				if seconds, err := strconv.ParseFloat(strings.TrimSpace(printed), 64); err != nil || seconds <= 0 {
 					t.Fatalf("the program printed %q", printed)
 				}
-				return rounds * c.messages * c.bytes
+				return traffic{rounds * c.messages, rounds * c.messages * c.bytes}
 			})
 		})
 	}

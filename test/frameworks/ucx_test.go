@@ -29,10 +29,13 @@ func TestUCXPerftest(t *testing.T) {
 			{"ud_verbs", "am_bw", "zcopy", 1000},
 		} {
 			t.Run(c.transport+"/"+c.test+"/"+c.layout, func(t *testing.T) {
-				f.carries(t, func() int {
+				f.carries(t, func() traffic {
 					f.pair(t, port, "ucx_perftest", strings.Fields(fmt.Sprintf("-d hca0:1 -x %s -t %s -D %s -s %d -n %d -w 1",
 						c.transport, c.test, c.layout, c.bytes, rounds))...)
-					return rounds * c.bytes
+					if c.test == "fadd" || c.test == "cswap" {
+						return traffic{packets: 2 * rounds}
+					}
+					return traffic{rounds, rounds * c.bytes}
 				})
 			})
 		}
@@ -40,9 +43,9 @@ func TestUCXPerftest(t *testing.T) {
 		for _, transports := range []string{"rc_verbs,ud_verbs", "ud_verbs"} {
 			t.Run(transports+"/tag_bw", func(t *testing.T) {
 				const bytes = 300_000
-				f.carries(t, func() int {
+				f.carries(t, func() traffic {
 					f.pair(t, port, "env", "UCX_TLS="+transports, "ucx_perftest", "-t", "tag_bw", "-s", strconv.Itoa(bytes), "-n", strconv.Itoa(rounds), "-w", "1")
-					return rounds * bytes
+					return traffic{rounds, rounds * bytes}
 				})
 			})
 		}
