@@ -126,7 +126,9 @@ func checkMask(t ib.QPType, move transition, mask ib.AttrMask) error {
 }
 
 func (m *Machine) checkValues(a *ib.QPAttr, move transition, mask ib.AttrMask) error {
-	const grantable = ib.AccessLocalWrite | ib.AccessRemoteWrite | ib.AccessRemoteRead | ib.AccessRemoteAtomic
+	// Programs give a queue pair the flags of their regions, and adapters ignore those that mean nothing to it.
+	const ignored = ib.AccessLocalWrite | ib.AccessOnDemand | ib.AccessRelaxedOrdering
+	const grantable = ignored | ib.AccessRemoteWrite | ib.AccessRemoteRead | ib.AccessRemoteAtomic
 	switch {
 	case mask&ib.AttrCurState != 0 && a.CurState != move.from:
 		return errs.Invalid("CurState is %v, but the queue pair is in %v", a.CurState, move.from)
