@@ -48,6 +48,8 @@ int hca_place(struct id *id, const struct ctl_cm_route *route)
 		return 0;
 	if (!(id->rdma.verbs = hca_shared_device(id->manager, route->device)))
 		return errno;
+	if (!(id->rdma.pd && id->rdma.pd->context == id->rdma.verbs) && !(id->rdma.pd = hca_shared_pd(id->manager, id->rdma.verbs)))
+		return errno;
 	id->rdma.port_num = route->port;
 	id->path = (struct ibv_sa_path_rec){
 		.slid = htobe16(route->local_lid), .dlid = htobe16(route->remote_lid), .pkey = DEFAULT_PKEY, .reversible = 1, .numb_path = 1,

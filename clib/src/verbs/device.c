@@ -47,6 +47,7 @@ static int attach(struct context *c, struct device *d)
 	madvise(c->arena, RING_ARENA_SIZE, MADV_DONTDUMP);
 	hca_make_blocking(fds[EVENTS]);
 	c->bell = fds[BELL];
+	c->verbs.context.cmd_fd = c->connection.fd; // programs duplicate it before they learn that it cannot be imported
 	c->verbs.context.async_fd = fds[EVENTS];
 	c->need_memory = opened.need_memory;
 	return 0;
@@ -62,7 +63,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 		.query_port = hca_query_port, .query_device_ex = hca_query_device_ex, .query_rt_values = hca_query_rt_values,
 		.create_cq_ex = hca_create_cq_ex, .create_qp_ex = hca_create_qp_ex, .advise_mr = hca_advise_mr,
 		.context = {
-			.device = device, .cmd_fd = -1, .num_comp_vectors = 1, .mutex = PTHREAD_MUTEX_INITIALIZER,
+			.device = device, .num_comp_vectors = 1, .mutex = PTHREAD_MUTEX_INITIALIZER,
 			.abi_compat = __VERBS_ABI_IS_EXTENDED,
 			.ops = {
 				.poll_cq = hca_poll_cq, .req_notify_cq = hca_req_notify_cq,
@@ -105,6 +106,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	const struct ctl_device *d = &context_of(context)->info;
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "softhca", .node_guid = htobe64(d->guid), .sys_image_guid = htobe64(d->guid),
+		.vendor_id = d->guid >> 40, // locally administered, so it is no maker's
 		.max_mr_size = d->max_mr_size, .page_size_cap = -(uint64_t)getpagesize(),
 		.device_cap_flags = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
