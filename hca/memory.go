@@ -143,6 +143,9 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 		return errs.New(syscall.ENOMEM, "its pages take %d B, and the process already has %d B registered under the memlock limit of %d B; "+
 			"close regions, or raise hcad's --memlock", r.pinned(), inUse, limit)
 	}
+	if request.InPlace {
+		return cl.replaceMR(c, request.Replaces, r)
+	}
 	var keys ctl.Keys
 	if keys.LKey, keys.RKey, err = cl.registry.Register(r.Region); err != nil {
 		return err
@@ -153,14 +156,47 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	return c.reply(keys)
 }
 
+// replaceMR puts r under the keys of a region that it ends. A refusal changes nothing.
+func (cl *client) replaceMR(c *call, keys ctl.Keys, r *region) error {
+	old, err := cl.unboundRegion(keys)
+	if err = cmp.Or(err, cl.registry.CheckReplacement(r.Region)); err != nil {
+		return err
+	}
+	cl.account(r.pinned())
+	r.pd.regions++
+	cl.withdraw(keys, old, func() {
+		cl.registry.Replace(keys.LKey, keys.RKey, r.Region)
+		cl.regions[keys] = r
+		_ = c.reply(keys)
+	})
+	return nil
+}
+
 func (cl *client) deregMR(c *call, keys ctl.Keys) error {
-	r, err := lookup(cl.regions, "region", keys)
+	r, err := cl.unboundRegion(keys)
 	if err != nil {
 		return err
 	}
-	if bound := cl.registry.Windows(keys.LKey); bound > 0 {
-		return errs.New(syscall.EBUSY, "%d windows are still bound to it; unbind or close those first", bound)
+	cl.withdraw(keys, r, func() {
+		cl.registry.Release(keys.LKey, keys.RKey)
+		_ = c.reply()
+	})
+	return nil
+}
+
+func (cl *client) unboundRegion(keys ctl.Keys) (*region, error) {
+	r, err := lookup(cl.regions, "region", keys)
+	if err != nil {
+		return nil, err
 	}
+	if bound := cl.registry.Windows(keys.LKey); bound > 0 {
+		return nil, errs.New(syscall.EBUSY, "%d windows are still bound to it; unbind or close those first", bound)
+	}
+	return r, nil
+}
+
+// withdraw ends a region, and calls then once no poster can be using it.
+func (cl *client) withdraw(keys ctl.Keys, r *region, then func()) {
 	delete(cl.regions, keys)
 	cl.account(-r.pinned())
 	cl.registry.Withdraw(keys.LKey)
@@ -169,9 +205,7 @@ func (cl *client) deregMR(c *call, keys ctl.Keys) error {
 		posters = l.appendPoster(posters)
 	}
 	cl.adapter.await(cl, "deregistering a region", posters, func() {
-		cl.registry.Release(keys.LKey, keys.RKey)
 		r.pd.regions--
-		_ = c.reply()
+		then()
 	})
-	return nil
 }

@@ -137,6 +137,35 @@ func TestPeerFollowsARowToItsNewRegion(t *testing.T) {
 	}
 }
 
+func TestReplaceKeepsTheKeys(t *testing.T) {
+	o := newOwner(t, byFile(t))
+	old, next := o.alloc(64, allRights), o.pin(8)
+	o.spans(old, 0, 8) // the peer now has a view of it
+	replacement := memreg.Region{Addr: next.addr, Length: 8, Backing: next.addr, PD: pd, Access: ib.AccessRemoteRead}
+	must(t, o.CheckReplacement(replacement))
+	o.Withdraw(old.lkey)
+	o.Replace(old.lkey, old.rkey, replacement)
+
+	copy(next.bytes, "replaced")
+	for _, space := range []*memreg.Space{o.Space(), o.peer} {
+		reach := func(addr uint64, need ib.Access) ([]memreg.Span, error) {
+			return space.Domain(pd).Remote(nil, ib.RemoteAddr{Addr: addr, RKey: old.rkey}, 8, 0, 8, need)
+		}
+		spans, err := reach(next.addr, ib.AccessRemoteRead)
+		must(t, err)
+		got := make([]byte, 8)
+		must(t, memreg.Copy([]memreg.Span{memreg.Bytes(got)}, spans))
+		_, oldRange := reach(old.addr, ib.AccessRemoteRead)
+		_, oldRight := reach(next.addr, ib.AccessRemoteWrite)
+		if string(got) != "replaced" || oldRange == nil || oldRight == nil {
+			t.Errorf("read %q; the old range gave %v, and the old right %v", got, oldRange, oldRight)
+		}
+	}
+	if o.CheckReplacement(memreg.Region{Shared: true}) == nil {
+		t.Error("shared memory may take over keys")
+	}
+}
+
 func TestRegisterRefuses(t *testing.T) {
 	o := newOwner(t, nil)
 	for words, c := range map[string]struct {
@@ -146,7 +175,7 @@ func TestRegisterRefuses(t *testing.T) {
 		"AccessRemoteWrite needs AccessLocalWrite":  {memreg.Region{Access: ib.AccessRemoteWrite}, syscall.EINVAL},
 		"AccessRemoteAtomic needs AccessLocalWrite": {memreg.Region{Access: ib.AccessRemoteAtomic}, syscall.EINVAL},
 		"unknown bits":         {memreg.Region{Access: 1 << 10}, syscall.EINVAL},
-		"not supported":        {memreg.Region{Access: 1 << 7}, syscall.EOPNOTSUPP},
+		"not supported":        {memreg.Region{Access: ib.AccessZeroBased}, syscall.EOPNOTSUPP},
 		"needs AccessOnDemand": {memreg.Region{Length: math.MaxUint64}, syscall.EINVAL},
 		"B is over the limit":  {memreg.Region{Length: math.MaxUint64, Shared: true, Access: ib.AccessOnDemand}, syscall.EINVAL},
 		"over the limit":       {memreg.Region{Length: memreg.MaxRegionSize + 1}, syscall.EINVAL},

@@ -18,9 +18,11 @@ const (
 	remoteChanges = ib.AccessRemoteWrite | ib.AccessRemoteAtomic
 	supported     = ib.AccessLocalWrite | remoteChanges | ib.AccessRemoteRead | ib.AccessMWBind | ib.AccessOnDemand
 	// optional rights are hints, which an adapter may ignore without knowing them.
-	optional = ib.Access(1<<30 - 1<<20)
-	// unsupported rights exist in libibverbs: zero-based regions and huge pages.
-	unsupported = ib.Access(0xa0)
+	optional = ib.Access(1<<30-1<<20) | hugePages
+	// hugePages promises that on-demand memory has no smaller ones (IBV_ACCESS_HUGETLB).
+	hugePages = ib.Access(1 << 7)
+	// unsupported rights exist for regions in libibverbs.
+	unsupported = ib.AccessZeroBased
 )
 
 // CheckAccess returns an error if no region can have these rights.
@@ -85,11 +87,31 @@ func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
 	r.free = r.free[1:]
 	lkey := r.newKey(old, 0)
 	rkey := r.newKey(old, lkey)
-	r.mirror[old.row] = e
-	e.keys = uint64(lkey)<<localKey | uint64(rkey)
-	s.entries[old.row] = e
-	atomic.StoreUint64(&r.mirror[old.row].keys, e.keys)
+	r.publish(e, lkey, rkey)
 	return ib.LKey(lkey), ib.RKey(rkey), nil
+}
+
+func (r *Registry) publish(e entry, lkey, rkey uint32) {
+	row := r.space.row(lkey)
+	r.mirror[row] = e
+	e.keys = uint64(lkey)<<localKey | uint64(rkey)
+	r.space.entries[row] = e
+	atomic.StoreUint64(&r.mirror[row].keys, e.keys)
+}
+
+// CheckReplacement returns an error if Replace must not be given region.
+func (r *Registry) CheckReplacement(region Region) error {
+	if region.Shared {
+		return errs.Invalid("only private memory can take over a region's keys") // mapping it could fail too late
+	}
+	return r.check(region)
+}
+
+// Replace is in place of Release: it puts a withdrawn region's keys back in force, for another region.
+func (r *Registry) Replace(lkey ib.LKey, rkey ib.RKey, region Region) {
+	r.space.setView(r.space.row(uint32(lkey)), nil)
+	r.serials++
+	r.publish(entry{serial: r.serials, Region: region}, uint32(lkey), uint32(rkey))
 }
 
 // spareRow returns the first of r.free, which it adds to if need be.

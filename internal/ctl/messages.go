@@ -118,6 +118,7 @@ type RegMR struct {
 	Region
 	Replaces Keys // a region that the client closes next, and that need not count against its limit
 	Locked   bool
+	InPlace  bool // it takes over the keys of Replaces, which ends with that; only for private memory
 }
 
 // AllocMW asks for a memory window.

@@ -173,14 +173,15 @@ func TestBadRights(t *testing.T) {
 		{verbs.AccessRemoteWrite, syscall.EINVAL, "AccessRemoteWrite needs AccessLocalWrite"},
 		{verbs.AccessRemoteAtomic | verbs.AccessRemoteRead, syscall.EINVAL, "AccessRemoteAtomic needs AccessLocalWrite"},
 		{1 << 12, syscall.EINVAL, "0x1000"},
-		{1 << 7, syscall.EOPNOTSUPP, "0x80"},
+		{verbs.AccessZeroBased, syscall.EOPNOTSUPP, "AccessZeroBased"},
 	} {
 		w.is(errOf(a.PD.AllocMR(8, bad.access)), bad.errno, bad.says)
 		w.is(errOf(a.PD.RegMR(make([]byte, 8), verbs.MRAttr{Access: bad.access})), bad.errno, bad.says)
 	}
 	w.is(errOf(a.PD.AllocMR(-1, 0)), syscall.EINVAL, "negative")
 	w.is(errOf(a.PD.AllocMR(1<<60, 0)), syscall.ENOMEM)
-	a.alias(allRights | verbs.AccessRelaxedOrdering)
+	const hugePages = 1 << 7
+	a.alias(allRights | verbs.AccessRelaxedOrdering | verbs.AccessOnDemand | hugePages)
 }
 
 func TestBadMemory(t *testing.T) {

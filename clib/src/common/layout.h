@@ -584,11 +584,13 @@ struct ctl_reg_mr {
 	struct ctl_region region;
 	struct ctl_keys replaces;
 	uint8_t locked;
+	uint8_t in_place;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_reg_mr, region) == 0, "layout");
 _Static_assert(offsetof(struct ctl_reg_mr, replaces) == 33, "layout");
 _Static_assert(offsetof(struct ctl_reg_mr, locked) == 41, "layout");
-_Static_assert(sizeof(struct ctl_reg_mr) == 42, "layout");
+_Static_assert(offsetof(struct ctl_reg_mr, in_place) == 42, "layout");
+_Static_assert(sizeof(struct ctl_reg_mr) == 43, "layout");
 
 struct ctl_alloc_mw {
 	uint32_t pd;

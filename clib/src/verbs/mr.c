@@ -56,28 +56,39 @@ static int pass_memory(struct context *c, const char *verb)
 
 static struct ctl_keys keys_of(const struct ibv_mr *mr) { return (struct ctl_keys){mr->lkey, mr->rkey}; }
 
-// put_in_force gives mr its keys. It may replace a region, which then does not count against the limit.
-static int put_in_force(const char *verb, struct mr *mr, struct ctl_keys replaces)
+static int check_pages(const char *verb, const struct mr *mr)
+{
+	bool writable = mr->access & IBV_ACCESS_LOCAL_WRITE;
+	if (mr->access & IBV_ACCESS_ON_DEMAND || populate((uintptr_t)mr->ibv.addr, mr->ibv.length, writable))
+		return 0;
+	return hca_refuse(connection_of(mr->ibv.context), verb, EFAULT, "%zu B at %p are not all mapped and %s", mr->ibv.length, mr->ibv.addr,
+			  writable ? "writable, as IBV_ACCESS_LOCAL_WRITE needs" : "readable");
+}
+
+// put_in_force gives mr keys, or ends the region whose keys it has already.
+static int put_in_force(const char *verb, struct mr *mr)
 {
 	struct context *c = context_of(mr->ibv.context);
+	struct ctl_keys keys = keys_of(&mr->ibv);
 	struct ctl_reg_mr request = {
 		.region = {.addr = mr->iova, .length = mr->ibv.length, .backing = (uintptr_t)mr->ibv.addr, .pd = mr->ibv.pd->handle, .access = mr->access},
-		.replaces = replaces,
+		.replaces = keys, .in_place = keys.lkey != 0,
 	};
-	struct ctl_keys keys;
 	int error = pass_memory(c, verb);
-	// The daemon judges the rights and the size first, so a huge region is refused before its pages are touched.
 	if (error || (error = hca_call(&c->connection, &(struct call){verb, CTL_OP_REG_MR, REQUEST(request), REPLY(keys)})))
 		return error;
-	bool writable = mr->access & IBV_ACCESS_LOCAL_WRITE;
-	if (!(mr->access & IBV_ACCESS_ON_DEMAND) && !populate(request.region.backing, request.region.length, writable)) {
-		hca_call(&c->connection, &(struct call){.op = CTL_OP_DEREG_MR, REQUEST(keys)});
-		return hca_refuse(&c->connection, verb, EFAULT, "%zu B at %p are not all mapped and %s", mr->ibv.length, mr->ibv.addr,
-				  writable ? "writable, as IBV_ACCESS_LOCAL_WRITE needs" : "readable");
-	}
 	mr->ibv.handle = mr->ibv.lkey = keys.lkey;
 	mr->ibv.rkey = keys.rkey;
 	return 0;
+}
+
+static int withdraw(const char *verb, const struct ibv_mr *mr)
+{
+	struct connection *c = connection_of(mr->context);
+	struct ctl_keys keys = keys_of(mr);
+	char words[MAX_WORDS];
+	int error = hca_call(c, &(struct call){.op = CTL_OP_DEREG_MR, REQUEST(keys), .words = words});
+	return error && !hca_lost(c) ? hca_refuse(c, verb, error, "%s", words) : 0;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access)
@@ -86,7 +97,11 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 	if (!mr)
 		return NULL;
 	*mr = (struct mr){.ibv = {.context = pd->context, .pd = pd, .addr = addr, .length = length}, .iova = iova, .access = access};
-	int error = put_in_force("ibv_reg_mr", mr, (struct ctl_keys){0});
+	const char *verb = "ibv_reg_mr";
+	// The daemon judges the rights and the size first, so a huge region is refused before its pages are touched.
+	int error = put_in_force(verb, mr);
+	if (!error && (error = check_pages(verb, mr)))
+		withdraw(verb, &mr->ibv);
 	if (error) {
 		free(mr);
 		return hca_null(error);
@@ -104,15 +119,6 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
-static int withdraw(const char *verb, const struct ibv_mr *mr)
-{
-	struct connection *c = connection_of(mr->context);
-	struct ctl_keys keys = keys_of(mr);
-	char words[MAX_WORDS];
-	int error = hca_call(c, &(struct call){.op = CTL_OP_DEREG_MR, REQUEST(keys), .words = words});
-	return error && !hca_lost(c) ? hca_refuse(c, verb, error, "%s", words) : 0;
-}
-
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int error = withdraw(__func__, mr);
@@ -121,7 +127,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	return error;
 }
 
-// The region gets new keys, and a call that fails changes nothing.
+// The region keeps its keys, since peers go on using them, and a call that fails changes nothing.
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	struct mr *old = container_of(mr, struct mr, ibv), next = *old;
@@ -139,14 +145,8 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 		REFUSE(connection_of(mr->context), EINVAL, "the flags are %#x, and must name just what is given", (unsigned)flags);
 		return IBV_REREG_MR_ERR_INPUT;
 	}
-	if (put_in_force(__func__, &next, keys_of(mr)))
+	if (check_pages(__func__, &next) || put_in_force(__func__, &next))
 		return IBV_REREG_MR_ERR_CMD;
-	int error = withdraw(__func__, mr);
-	if (error) {
-		withdraw(__func__, &next.ibv);
-		errno = error;
-		return IBV_REREG_MR_ERR_CMD;
-	}
 	*old = next;
 	return 0;
 }
