@@ -120,6 +120,11 @@ func (cl *client) resizeCQ(c *call, request ctl.ResizeCQ) error {
 	if err := cmp.Or(err, checkRange("CQE", request.Depth, 1, maxCQE)); err != nil {
 		return err
 	}
+	// This call may have overtaken requests whose completions the new depth must hold.
+	cl.adapter.answerDoorbells()
+	for range len(cl.ready) - cl.turns {
+		cl.adapter.takeTurns()
+	}
 	users := slices.Collect(maps.Keys(cq.users))
 	cl.adapter.quiesce(cl, "resizing a completion queue", users, func() {
 		for _, q := range users {

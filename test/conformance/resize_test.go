@@ -24,6 +24,13 @@ var resizeCases = []testCase{
 		}
 		w.is(a.CQ.Resize(0), syscall.EINVAL, "CQE is 0")
 	}},
+	{"it comes after requests that were posted before it", setup{notOnRoCE: "their completions take a round trip"}, func(w *world, a, b *end) {
+		for range 200 {
+			a.post(a.small(write), a.small(write))
+			w.is(a.CQ.Resize(1), syscall.EINVAL, "holds 2 completions")
+			w.settle()
+		}
+	}},
 	{"a queue that has shrunk overruns at its new depth", setup{}, func(w *world, a, b *end) {
 		everyOperation(a, b)
 		w.ok(a.CQ.Resize(5))
