@@ -89,7 +89,7 @@ func isCurrent(dir, sources string) bool {
 func Find() (string, error) {
 	sources := digest()
 	if self, err := os.Executable(); err == nil && os.Getenv(CompilerVariable) == "" {
-		if dir := filepath.Join(self, "../../lib/softhca"); isCurrent(dir, sources) {
+		if dir := filepath.Join(self, "../../lib/softhca"); isCurrent(dir, sources) && checkLoadable(dir) == nil {
 			return dir, nil
 		}
 	}
@@ -104,7 +104,7 @@ func Find() (string, error) {
 	key := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %s", sources, from, compiler(), runtime.GOARCH))
 	dir := filepath.Join(cache, fmt.Sprintf("lib-%x", key[:8]))
 	if isCurrent(dir, sources) {
-		return dir, nil
+		return dir, checkLoadable(dir)
 	}
 	return dir, Build(dir)
 }
@@ -129,6 +129,9 @@ func isOwn(dir string) bool {
 
 // Build puts the libraries in dir. Each file appears whole, so several processes may build at once.
 func Build(dir string) error {
+	if err := checkLoadable(dir); err != nil {
+		return err
+	}
 	from, err := originals()
 	if err != nil {
 		return err

@@ -3,8 +3,10 @@ package cbuild
 import (
 	"cmp"
 	"debug/elf"
+	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -13,6 +15,17 @@ import (
 
 // Setting is an environment variable.
 type Setting struct{ Name, Value string }
+
+// misread matches what the loader takes for a separator or replaces, and what would end a line of settings.
+var misread = regexp.MustCompile(`[:;\n]|\$\{?(ORIGIN|LIB|PLATFORM)\b`)
+
+// checkLoadable refuses a directory with which programs would silently get the system's libraries.
+func checkLoadable(dir string) error {
+	if part := misread.FindString(dir); part != "" {
+		return fmt.Errorf("LD_LIBRARY_PATH cannot name %q, because of its %q; choose another directory with XDG_CACHE_HOME or --build", dir, part)
+	}
+	return nil
+}
 
 // Environment returns what a program needs to use the libraries in dir, on top of what is set already.
 func Environment(dir string) []Setting {
