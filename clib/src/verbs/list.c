@@ -8,6 +8,11 @@
 static pthread_mutex_t known_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct device *known;
 
+// A fork must not leave the mutex with a thread that the child lacks.
+static void before_fork(void) { pthread_mutex_lock(&known_mutex); }
+static void after_fork(void) { pthread_mutex_unlock(&known_mutex); }
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(before_fork, after_fork, after_fork); }
+
 static struct device *device_for(int index, const struct ctl_device *info)
 {
 	pthread_mutex_lock(&known_mutex);
