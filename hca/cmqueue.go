@@ -1,7 +1,6 @@
 package hca
 
 import (
-	"fmt"
 	"slices"
 	"syscall"
 
@@ -46,21 +45,9 @@ func (q *cmQueue) take(handle uint32) (taken []cmEvent) {
 		return theirs[e.ID]
 	})
 	if q.rung && len(q.events) == 0 {
-		q.silence()
+		q.rung = !unsignal(q.pipe) // or else the client has the word, and is about to ask
 	}
 	return taken
-}
-
-// silence takes the word back, or a program that polls would be led into a call that blocks.
-// It opens a reading end of its own, since the client can make the one that it was given block.
-func (q *cmQueue) silence() {
-	fd, err := syscall.Open(fmt.Sprint("/proc/self/fd/", int(q.pipe)), syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		return // a client that asks is told that there is no event
-	}
-	defer sys.FD(fd).Close()
-	var word [8]byte
-	q.rung = sys.FD(fd).Read(word[:]) == 0 // then the client has it, and is about to ask
 }
 
 func (ch *cmChannel) queue(handle uint32) (*cmQueue, error) {

@@ -181,6 +181,7 @@ func (cl *client) destroyCQ(c *call, request ctl.Handle) error {
 		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", len(cq.users))
 	}
 	delete(cl.cqs, request.Handle)
+	cl.withdrawEvents()
 	if cq.channel != nil {
 		cq.channel.cqs--
 	}

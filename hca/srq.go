@@ -81,6 +81,7 @@ func (cl *client) destroySRQ(c *call, request ctl.Handle) error {
 		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", s.qps)
 	}
 	delete(cl.srqs, s.handle)
+	cl.withdrawEvents()
 	s.pd.srqs--
 	cl.arena.give(s.room)
 	return c.reply()
