@@ -4,9 +4,14 @@ package frameworks
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/softhca/softhca/test/rig"
 )
 
 func TestUCXPerftest(t *testing.T) {
@@ -49,5 +54,26 @@ func TestUCXPerftest(t *testing.T) {
 				})
 			})
 		}
+	})
+}
+
+// UCX connects to an IP address through rdma_cm, with queue pairs that it moves between states itself.
+func TestUCXConnectsByAddress(t *testing.T) {
+	need(t, "cc")
+	const source, bytes = "/usr/share/doc/libucx-dev/examples/ucp_client_server.c", 100_000
+	if _, err := os.Stat(source); err != nil {
+		rig.Lacking(t, "%s is not installed", source)
+	}
+	onEachFabric(t, func(t *testing.T, f fabric) {
+		program := filepath.Join(f.server.Home, "program")
+		rig.Run(t, exec.Command("cc", "-o", program, source, "-lucp", "-lucs"))
+		command := []string{"UCX_TLS=rc_verbs,ud_verbs", "UCX_SOCKADDR_TLS_PRIORITY=rdmacm", "stdbuf", "-oL", program, "-s", strconv.Itoa(bytes)}
+		f.carries(t, func() traffic {
+			server := rig.Start(t, f.server.Command("env", command...))
+			server.AwaitOutput("Waiting for connection")
+			succeeds(t, rig.Start(t, f.client.Command("env", append(command, "-a", f.server.Machine.IPv4.String())...)))
+			server.AwaitOutput("UCP TEST SUCCESS")
+			return traffic{bytes: bytes}
+		})
 	})
 }
