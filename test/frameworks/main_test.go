@@ -52,7 +52,7 @@ func (f fabric) received(t *testing.T) (sum traffic) {
 		sum.packets += int(counts.PacketsReceived)
 		sum.bytes += int(counts.BytesReceived)
 		for status, n := range counts.CompletionErrors {
-			if n > 0 && status != "wr_flush_err" { // flushing is how these programs close a queue pair
+			if n > 0 && status != "wr_flush_err" && status != "retry_exc_err" { // closing causes the first, and a peer that closes sooner the second
 				t.Errorf("%d requests have ended in %s", n, status)
 			}
 		}
