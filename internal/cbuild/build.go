@@ -67,13 +67,13 @@ func originals() (paths []string, err error) {
 	for _, l := range libraries {
 		path, err := compile("", "-print-file-name="+l.name)
 		if err != nil {
-			return nil, fmt.Errorf("C programs need a C compiler and the headers of libibverbs and librdmacm, and %q does not run; %s", compiler()[0], install)
+			return nil, fmt.Errorf("programs in C need a C compiler and the headers of libibverbs and librdmacm, and %q does not run; %s", compiler()[0], install)
 		}
 		if filepath.IsAbs(path) {
 			path, err = filepath.EvalSymlinks(path)
 		}
 		if err != nil || !filepath.IsAbs(path) {
-			return nil, fmt.Errorf("C programs need the development files of libibverbs and librdmacm, and there is no %s; %s", l.name, install)
+			return nil, fmt.Errorf("programs in C need the development files of libibverbs and librdmacm, and there is no %s; %s", l.name, install)
 		}
 		paths = append(paths, path)
 	}

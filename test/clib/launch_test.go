@@ -126,7 +126,8 @@ func TestEnvFormats(t *testing.T) {
 	daemon := rig.StartDaemon(t, rig.Machine{})
 	shell := func(script string) *exec.Cmd {
 		cmd := exec.Command("sh", "-c", `eval "$("$0" env)"; `+script, rig.Program(t, "cmd/hcad"))
-		cmd.Env = append(hcad(t).Env, "LD_LIBRARY_PATH="+daemon.Socket+".d", ctl.SocketVariable+"="+daemon.Socket)
+		cmd.Env = hcad(t).Env
+		cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+daemon.Socket+".d", ctl.SocketVariable+"="+daemon.Socket)
 		return cmd
 	}
 	wantDevice(t, shell("ibv_devices"))
