@@ -49,9 +49,10 @@ func (b *batch) next(r *ring.Request) bool {
 	if b.taken == b.count {
 		return false
 	}
-	list, inline, n := r.SGList[:0], r.Inline[:0], b.requests[b.taken].SGList[0].Length
+	n := b.requests[b.taken].SGList[0].Length
+	list, inline := r.SGList[:0], append(r.Inline[:0], b.data[:n]...)
 	*r = b.requests[b.taken]
-	r.SGList, r.Inline, b.data = list, append(inline, b.data[:n]...), b.data[n:]
+	r.SGList, r.Inline, b.data = list, inline, b.data[n:]
 	b.taken++
 	return true
 }

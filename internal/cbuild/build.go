@@ -22,7 +22,7 @@ import (
 const CompilerVariable = "HCAD_CC"
 
 const (
-	preload = "libsofthca-ucx.so"
+	preload = "libsofthca-preload.so"
 	// stamp holds the digest of the sources that a directory was built from.
 	stamp   = "sources"
 	install = `install them, as with "apt-get install gcc libc6-dev libibverbs-dev librdmacm-dev" or "dnf install gcc rdma-core-devel"`
