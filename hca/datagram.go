@@ -44,9 +44,25 @@ func (cl *client) destroyAH(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
+	cl.sendDatagrams()
 	delete(cl.ahs, request.Handle)
 	ah.pd.ahs--
 	return c.reply()
+}
+
+// sendDatagrams sends those that the client has posted. Most adapters copy the address into the
+// request, so there are programs, such as mckey, that destroy its handle straight after posting.
+func (cl *client) sendDatagrams() {
+	a := cl.adapter
+	a.answerDoorbells()
+	turns := 64 // in all, since the other clients wait meanwhile
+	for _, q := range cl.ready[cl.turns:] {
+		for busy := q.kind == ib.UD; busy && !q.unplugged && turns > 0; turns-- {
+			a.takeTurn(q)
+			busy = a.taken > 0
+			a.settle()
+		}
+	}
 }
 
 func (q *queuePair) Address(handle uint32) (*ib.AHAttr, error) {
