@@ -75,6 +75,7 @@ type Manager struct {
 	byLocal map[uint32]*ID
 	// These two are by the peer's communication ID, and by its queue pair.
 	byPeer, byQP map[peerKey]*ID
+	regulars     map[regularKey]regular
 }
 
 type peerKey struct {
@@ -88,6 +89,7 @@ func NewManager(network Network, timeout time.Duration) *Manager {
 	return &Manager{
 		network: network, timeout: timeout,
 		bound: map[service][]*ID{}, byLocal: map[uint32]*ID{}, byPeer: map[peerKey]*ID{}, byQP: map[peerKey]*ID{},
+		regulars: map[regularKey]regular{},
 	}
 }
 
@@ -182,6 +184,7 @@ func (id *ID) enrol() {
 }
 
 func (id *ID) enter(next state) {
+	id.countRegular(next)
 	if id.state = next; id.listener != nil && next != asked {
 		id.listener.waiting--
 		id.listener = nil

@@ -77,6 +77,8 @@ func (m *Manager) handleRequest(now time.Duration, from Path, request *wire.CM, 
 	lookup, old := request.Kind == wire.SIDRReq, m.byQP[peerKey{from, uint32(request.QPN), request.GUID}]
 	var reason uint16
 	switch {
+	case !onPort && m.mayBeEarly(now, from, request.Service):
+		return Taken
 	case !onPort:
 		reason = ReasonNoService
 	// Or a stranger could reach a listener at a loopback address, or pose as another host.
