@@ -27,9 +27,10 @@ func TestConnectionManagerExamples(t *testing.T) {
 	}
 }
 
+// The sender destroys its address handle as soon as it has posted.
 func TestMckeyReachesEveryMember(t *testing.T) {
 	need(t, "mckey")
-	const line = "mckey -m 239.1.2.3 -C 10 -S 1000 -b " + loopback
+	const line = "mckey -m 239.1.2.3 -C 500 -S 1000 -b " + loopback
 	user := newUser(t)
 	first, second := start(t, user, line), start(t, user, line)
 	first.AwaitOutput("joined")
@@ -37,5 +38,5 @@ func TestMckeyReachesEveryMember(t *testing.T) {
 	succeed(t, start(t, user, line+" -s -o")) // as a member that only sends
 	wantWords(t, succeed(t, first), "data transfers complete")
 	wantWords(t, succeed(t, second), "data transfers complete")
-	wantCarried(t, user, 10*1000, 2*10*1000)
+	wantCarried(t, user, 500*1000, 2*500*1000)
 }

@@ -11,6 +11,7 @@ import (
 
 func TestExecExplainsFailures(t *testing.T) {
 	need(t, "ibv_rc_pingpong", "rping")
+	user := newUser(t) // one for all, since exec builds the libraries in a new home
 	for _, c := range []struct{ name, script, says string }{
 		{"a completion", "ibv_rc_pingpong -s 100 & until ss -Hltn | grep -q :18515; do sleep 0.01; done; ibv_rc_pingpong -s 200 127.0.0.1",
 			"send of 200 B does not fit the receive of 100 B"},
@@ -18,7 +19,7 @@ func TestExecExplainsFailures(t *testing.T) {
 		{"a connection", "rping -c -a 127.0.0.1", "nothing listens on that port; start the server first"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			cmd := newUser(t).Command(rig.Program(t, "cmd/hcad"), "exec", "--", "sh", "-c", c.script)
+			cmd := user.Command(rig.Program(t, "cmd/hcad"), "exec", "--", "sh", "-c", c.script)
 			cmd.Stdout = new(strings.Builder) // which leaves standard error
 			p := rig.Start(t, cmd)
 			if p.AwaitExit() == 0 {
