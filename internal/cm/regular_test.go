@@ -3,15 +3,15 @@ package cm
 import "testing"
 
 // connectOnce leaves a connection whose listener has gone.
-func (w *world) connectOnce() (active, passive *user) {
+func (w *world) connectOnce() (passive *user) {
 	listener := w.b.listen(tcp)
-	active = w.a.resolve(tcp, w.b).connect()
+	w.a.resolve(tcp, w.b).connect()
 	w.deliver()
 	passive = listener.onlyRequest()
 	passive.accept()
 	w.deliver()
 	listener.destroy()
-	return active, passive
+	return passive
 }
 
 func TestConnectedHostIsEarly(t *testing.T) {
@@ -33,7 +33,7 @@ func TestConnectedHostIsEarly(t *testing.T) {
 			want(w, "the reason", second.wantEvents("rejected").Status, ReasonNoService)
 		},
 		"the connection has ended": func(w *world) {
-			_, passive := w.connectOnce()
+			passive := w.connectOnce()
 			passive.disconnect()
 			second := w.a.resolve(tcp, w.b).connect()
 			w.deliver()
