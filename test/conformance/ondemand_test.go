@@ -19,9 +19,9 @@ const onDemand = allRights | verbs.AccessOnDemand
 
 func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(&b[0])) }
 
-func (e *end) implicit(access verbs.Access) *verbs.MR {
+func (e *end) implicit() *verbs.MR {
 	e.w.Helper()
-	mr, err := e.PD.RegImplicitMR(access)
+	mr, err := e.PD.RegImplicitMR(allRights)
 	e.w.keep(mr, err)
 	return mr
 }
@@ -45,7 +45,7 @@ var onDemandCases = []testCase{
 		}
 	}},
 	{"an implicit region reaches memory that is mapped after it", setup{}, func(w *world, a, b *end) {
-		mr := b.implicit(allRights)
+		mr := b.implicit()
 		w.equal("the remote form", mr.Remote(), verbs.RemoteRegion{Length: math.MaxUint64, RKey: mr.RKey()})
 		later := w.mmap(page)
 		wr := a.request(write, 0, 100, 0)
@@ -67,13 +67,13 @@ var onDemandCases = []testCase{
 	}},
 	{"a hole in the target fails the request", setup{}, func(w *world, a, b *end) {
 		wr := a.small(write)
-		wr.Remote = b.implicit(allRights).Remote().At(math.MaxUint64 - 15)
+		wr.Remote = b.implicit().Remote().At(math.MaxUint64 - 15)
 		a.postFailing(verbs.StatusRemAccessErr, wr)
 		w.settle()
 		a.explains(verbs.StatusRemAccessErr, "not mapped")
 	}},
 	{"an implicit region has only its rights", setup{}, func(w *world, a, b *end) {
-		mr, wr := b.implicit(allRights), a.small(write)
+		mr, wr := b.implicit(), a.small(write)
 		w.is(mr.Rereg(nil, nil, verbs.MRAttr{}), syscall.EINVAL, "needs AccessOnDemand")
 		w.ok(mr.Rereg(nil, nil, verbs.MRAttr{Access: verbs.AccessOnDemand | verbs.AccessRemoteRead}))
 		w.equal("the length", mr.Remote().Length, uint64(math.MaxUint64))
@@ -101,7 +101,7 @@ func TestOnDemandTakesNoPages(t *testing.T) {
 	w.Cleanup(func() { _ = syscall.Munmap(mapped) })
 	allocated, err := a.PD.AllocMR(pages*page, onDemand)
 	w.keep(allocated, err)
-	a.implicit(allRights)
+	a.implicit()
 	for _, mr := range []*verbs.MR{allocated, a.register(a.PD, mapped, onDemand)} {
 		var resident [pages]byte
 		if _, _, errno := unix.Syscall(unix.SYS_MINCORE, addressOf(mr.Bytes()), uintptr(pages*page), uintptr(unsafe.Pointer(&resident))); errno != 0 {

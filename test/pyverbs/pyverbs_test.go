@@ -6,6 +6,7 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 const (
 	vendorNeutral = 170
 	leastPasses   = 105
+	needsRoCE     = "test_addr.AHTest.test_create_ah_roce"
 )
 
 var (
@@ -52,14 +54,25 @@ func (r result) dependsOnMachine() bool {
 }
 
 func TestSuite(t *testing.T) {
-	due := pinned(t)
 	if testing.Short() {
 		t.Skip("the suite is slow")
 	}
 	version := needPackage(t)
-	machine, _ := rig.Network(t, 1500)
-	user := rig.NewAccount(t, machine)
-	cmd := runnerCommand(t, user, version)
+	t.Run("InfiniBand", func(t *testing.T) {
+		machine, _ := rig.Network(t, 1500)
+		user := rig.NewAccount(t, machine)
+		checkRun(t, user, runnerCommand(t, user, version), pinned(t))
+	})
+	t.Run("RoCE", func(t *testing.T) {
+		machine, _ := rig.Network(t, 1500)
+		address, due := machine.IPv4.String(), pinned(t)
+		due[needsRoCE] = result{Name: needsRoCE, Outcome: "pass"}
+		user := rig.NewAccount(t, machine, "--listen", address)
+		checkRun(t, user, runnerCommand(t, user, version, "--address", address), due)
+	})
+}
+
+func checkRun(t *testing.T, user *rig.Account, cmd *exec.Cmd, due map[string]result) {
 	var printed strings.Builder
 	cmd.Stderr = &printed
 	out, err := cmd.Output()
