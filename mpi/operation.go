@@ -206,7 +206,8 @@ func (e *engine) cancel(op *operation) {
 		}
 	case op.meeting != nil:
 		op.cancelling = true
-		e.tell(op.peer, cancelPacket, ticket{sender: op.meeting.seat}, nil)
+		op.steps++ // or a later offer could take its seat before this has left
+		e.tell(op.peer, cancelPacket, ticket{sender: op.meeting.seat}, op)
 	default:
 		op.cancelling = true // in case it becomes an offer
 	}

@@ -61,7 +61,8 @@ func (e *engine) offer(o *outgoing) {
 		o.ticket.addr, o.ticket.key = remote.Addr, remote.RKey
 	}
 	if o.header.flags &^= readyFlag; op.cancelling {
-		e.tell(op.peer, cancelPacket, ticket{sender: r.seat}, nil)
+		op.steps++
+		e.tell(op.peer, cancelPacket, ticket{sender: r.seat}, op)
 	}
 }
 

@@ -192,3 +192,31 @@ func TestWaitSomeStarvesNoRequest(t *testing.T) {
 		isStatus(waited(receive), 0, cueTag, 0)
 	})
 }
+
+func TestLateCancelSparesALaterSend(t *testing.T) {
+	const long, short = 32 * kib, 300 // more short messages than a ring holds
+	cancelled, received := make(chan struct{}), make(chan struct{})
+	duet(t, &mpi.Config{NoProgress: true}, func(c *mpi.Comm) {
+		earnRings(c, 1)
+		first := mpi.Isend(c, content(0, long), 1, 0)
+		for range short {
+			mpi.Isend(c, []byte{1}, 1, 1).Free()
+		}
+		later := mpi.Isend(c, content(2, long), 1, 2)
+		sure(first.Cancel())
+		close(cancelled)
+		<-received
+		insist(!waited(first).Cancelled, "a send that was received has been cancelled")
+		cue(c, 1)
+		insist(!waited(later).Cancelled, "the later send has been cancelled")
+	}, func(c *mpi.Comm) {
+		earnRings(c, 0)
+		<-cancelled
+		buf := make([]byte, long)
+		got(mpi.Recv(c, buf, 0, 0))
+		close(received)
+		awaitCue(c, 0)
+		got(mpi.Recv(c, buf, 0, 2))
+		holds(buf, 2)
+	})
+}
