@@ -50,7 +50,8 @@ func (b *batch) next(r *ring.Request) bool {
 		return false
 	}
 	n := b.requests[b.taken].SGList[0].Length
-	list, inline := r.SGList[:0], append(r.Inline[:0], b.data[:n]...)
+	r.Inline = append(r.Inline[:0], b.data[:n]...)
+	list, inline := r.SGList[:0], r.Inline
 	*r = b.requests[b.taken]
 	r.SGList, r.Inline, b.data = list, inline, b.data[n:]
 	b.taken++
