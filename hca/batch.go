@@ -32,6 +32,9 @@ func (b *batch) begin(q, peer *queuePair) bool {
 		if !q.Send.Get(q.nextSend+uint64(b.count), r) || r.Opcode != ib.OpRDMAWrite || len(r.SGList) != 1 {
 			break
 		}
+		if r.Remote.RKey != b.requests[0].Remote.RKey {
+			break // another region may be mapped here, and a write to it would overtake those that wait
+		}
 		if b.spans, _ = memory.Local(b.spans[:0], r.SGList, 0, uint64(r.SGList[0].Length), 0); len(b.spans) != 1 || !b.sources.Want(&b.spans[0]) {
 			break // the machine will find what is wrong with it
 		}
