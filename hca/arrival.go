@@ -146,7 +146,7 @@ func (a *adapter) execute(p *port, q *queuePair, first *udp.Packet) {
 
 // refusedArrival explains to q's user why a packet from the network was dropped.
 func (q *queuePair) refusedArrival(packet *udp.Packet, why error) {
-	q.lastDrop = fmt.Errorf("a %v packet from %v to qp %v was dropped: %w", packet.Opcode.Shape().Kind, packet.Source, q.num, why)
+	q.lastDrop = fmt.Errorf("%s from %v to qp %v was dropped: %w", aPacketOf(packet.Opcode), packet.Source, q.num, why)
 	q.explain(ctl.Dropped, q.lastDrop)
 }
 

@@ -3,10 +3,12 @@ package hca
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/qp"
 )
 
@@ -143,10 +145,18 @@ func (q *queuePair) lost(cause udp.Cause, p *qp.Packet, why error) {
 	q.dropped(nil, p, why)
 }
 
+func aPacketOf(opcode wire.Opcode) string {
+	kind := fmt.Sprint(opcode.Shape().Kind)
+	if strings.IndexAny(kind, "aeiou") == 0 {
+		return "an " + kind + " packet"
+	}
+	return "a " + kind + " packet"
+}
+
 // dropped explains a silent drop to its sender q, and to its receiver if there is one.
 func (q *queuePair) dropped(to *queuePair, p *qp.Packet, why error) {
 	describe := func(why error) error {
-		return fmt.Errorf("a %v packet from qp %v to qp %v was dropped: %w", p.Opcode.Shape().Kind, q.num, p.DestQPN, why)
+		return fmt.Errorf("%s from qp %v to qp %v was dropped: %w", aPacketOf(p.Opcode), q.num, p.DestQPN, why)
 	}
 	switch {
 	case to == nil:
