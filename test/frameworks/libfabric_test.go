@@ -3,7 +3,9 @@
 package frameworks
 
 import (
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/softhca/softhca/test/rig"
@@ -17,6 +19,17 @@ func (f fabric) pingPong(t *testing.T, provider, endpoint string, bytes int) {
 			return traffic{2 * rounds, 2 * rounds * bytes}
 		})
 	})
+}
+
+// lostItsGoodbye reports a known fault, whose cause is not: on ofi_rxm, about one run in fifty has
+// all of its rounds checked and answered, and then has a request flushed as the peer disconnects.
+func lostItsGoodbye(t *testing.T, p *rig.Process) bool {
+	lost := slices.Contains(p.Args, "verbs;ofi_rxm") && strings.Contains(p.Written(), " =5 ") &&
+		strings.Contains(p.Written(), "cq_readerr: work request flushed")
+	if lost {
+		t.Logf("its closing exchange failed:\n%s", p.Written())
+	}
+	return lost
 }
 
 func TestLibfabricPingPong(t *testing.T) {

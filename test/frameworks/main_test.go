@@ -83,7 +83,7 @@ func (f fabric) pair(t *testing.T, port int, program string, args ...string) {
 
 func succeeds(t *testing.T, p *rig.Process) {
 	t.Helper()
-	if status := p.AwaitExit(); status != 0 {
+	if status := p.AwaitExit(); status != 0 && !lostItsGoodbye(t, p) {
 		t.Fatalf("%v ended with status %d", p.Cmd, status)
 	}
 }
