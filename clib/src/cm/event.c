@@ -1,4 +1,6 @@
 // Events.
+#include <unistd.h>
+
 #include "objects.h"
 
 struct event {
@@ -97,9 +99,10 @@ int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **ma
 {
 	struct channel *channel = channel_of(rdma);
 	struct connection *c = &channel->manager->connection;
+	uint32_t handle = channel->handle;
 	for (;;) {
 		struct ctl_cm_event next;
-		char words[MAX_WORDS];
+		char words[MAX_WORDS] = "";
 		uint64_t word;
 		// Nothing is held here, because programs end their event threads by cancelling them.
 		int error = c->fd < 0 ? ENODEV : hca_read_word(rdma->fd, &word);
@@ -108,7 +111,7 @@ int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **ma
 		struct event *event = calloc(1, sizeof *event);
 		if (!event)
 			return -1;
-		if (!(error = CALL(c, .op = CTL_OP_CM_NEXT_EVENT, REQUEST(channel->handle), REPLY(next), .words = words)) && next.id &&
+		if (!(error = hca_call(c, &(struct call){.op = CTL_OP_CM_NEXT_EVENT, REQUEST(handle), REPLY(next), .words = words})) && next.id &&
 		    translate(channel, &next, event)) {
 			if (*words)
 				hca_explain(rdma_event_str(next.type), words);
@@ -116,8 +119,11 @@ int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **ma
 			return 0;
 		}
 		free(event);
+		// Another thread has destroyed the channel. On Linux this one sleeps on, and rping counts on that as it exits.
+		while (error == EINVAL)
+			pause();
 		if (error)
-			return hca_minus(error);
+			return hca_minus(hca_refuse(NULL, __func__, error, "the daemon is gone, or the channel was made before a fork"));
 	}
 }
 
