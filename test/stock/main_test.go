@@ -57,7 +57,7 @@ func dial(t *testing.T, user *rig.Account, server *rig.Process, line string) (cl
 	rig.Eventually(t, fmt.Sprint(server.Cmd, " to listen"), func() bool {
 		client = start(t, user, line)
 		client.AwaitExit()
-		return server.Exited() || !strings.Contains(client.Written(), "nothing listens on that port")
+		return server.Exited() || !strings.Contains(client.Written(), "nothing listens")
 	})
 	return client
 }
