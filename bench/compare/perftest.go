@@ -3,11 +3,9 @@ package main
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
-	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
 )
@@ -43,20 +41,7 @@ func perftest(column perftestColumn, program string, args ...string) measure {
 				cmd.Env = append(append(os.Environ(), ctl.SocketVariable+"="+d.socket), strings.Split(string(bytes.TrimSpace(settings)), "\n")...)
 				return cmd
 			}
-			server := end()
-			if err := server.Start(); err != nil {
-				return 0, fmt.Errorf("%w; install it (on Debian, perftest)", err)
-			}
-			defer func() {
-				cancel()
-				_ = server.Wait() // its client's failure says more
-			}()
-			// The server says nothing when it listens, so the client tries until it does.
-			out, err := output(end("127.0.0.1"))
-			for tries := 0; err != nil && strings.Contains(err.Error(), "connect") && tries < 100; tries++ {
-				time.Sleep(50 * time.Millisecond)
-				out, err = output(end("127.0.0.1"))
-			}
+			out, err := clientOutput(end(), func() *exec.Cmd { return end("127.0.0.1") }, "connect", "perftest")
 			if err != nil {
 				return 0, err
 			}

@@ -57,6 +57,23 @@ func output(cmd *exec.Cmd) ([]byte, error) {
 	return out, nil
 }
 
+// clientOutput runs a client against a server that says nothing when it listens. So it tries again while the client's error holds early.
+func clientOutput(server *exec.Cmd, client func() *exec.Cmd, early, debianPackage string) ([]byte, error) {
+	if err := server.Start(); err != nil {
+		return nil, fmt.Errorf("%w; install it (on Debian, %s)", err, debianPackage)
+	}
+	defer func() {
+		_ = server.Process.Kill()
+		_ = server.Wait() // its client's failure says more
+	}()
+	out, err := output(client())
+	for tries := 0; err != nil && strings.Contains(err.Error(), early) && tries < 100; tries++ {
+		time.Sleep(50 * time.Millisecond)
+		out, err = output(client())
+	}
+	return out, err
+}
+
 func hcaperf(key string, args ...string) measure {
 	return func(t *tools) (float64, error) {
 		return t.hcaperfFigure(key, append([]string{t.path("hcaperf")}, args...))
