@@ -58,6 +58,18 @@ type Config struct {
 	// MemlockLimit emulates "ulimit -l": it bounds the bytes that each process has
 	// registered, counted in whole pages. By default the bound is 1 TiB.
 	MemlockLimit uint64
+
+	// Fabric makes the daemon a whole cluster, from a preset such as "fattree:hosts=64,taper=2,link=edr4x"
+	// or from the file of that name. It takes the place of Devices, Ports and Listen.
+	Fabric string
+	// Slowdown stretches the Fabric's clock by this factor, so that the daemon can keep up with it.
+	Slowdown int
+	// Faults are rules such as "drop:rate=1%", or the names of files that hold some.
+	Faults []string
+	// Seed decides the faults, and the liberties of strict mode. The default is a file's, or else a random one.
+	Seed uint64
+	// Strict takes every liberty that the standard allows an adapter, and reports what programs do wrong.
+	Strict bool
 }
 
 // settings are a Config with its defaults filled in.

@@ -49,5 +49,5 @@ type PortCounts struct {
 // Count asks the daemon at path for its Counts.
 func Count(ctx context.Context, path string) (*Counts, error) {
 	counts := new(Counts)
-	return counts, Briefly(ctx, path, func(c *Client) error { return c.fetchJSON(OpCount, counts) })
+	return counts, Ask(ctx, path, OpCount, nil, counts)
 }

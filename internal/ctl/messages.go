@@ -78,6 +78,9 @@ type SetPort struct {
 	Up           bool
 }
 
+// Trace asks for the way between two of the fabric's ports, by their indices.
+type Trace struct{ From, To int64 }
+
 // SetMishaps has a RoCE port mistreat the packets that arrive.
 type SetMishaps struct {
 	Device, Port int64

@@ -73,6 +73,8 @@ const (
 	OpStartCapture                 // nothing; nothing, and the reading end of a pipe
 	OpStopCapture                  // nothing; nothing
 	OpPing                         // Ping; Pong, once an answer has come or the time is up
+	OpFabric                       // nothing; Blob, and a memory file that holds a fabric.Status as JSON
+	OpTrace                        // Trace; Blob, and a memory file that holds a fabric.Route as JSON
 	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
 	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle

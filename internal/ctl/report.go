@@ -139,12 +139,17 @@ func (c *Counters) Add(other Counters) {
 // Inspect asks the daemon at path for a Report.
 func Inspect(ctx context.Context, path string) (*Report, error) {
 	report := new(Report)
-	return report, Briefly(ctx, path, func(c *Client) error { return c.fetchJSON(OpInspect, report) })
+	return report, Ask(ctx, path, OpInspect, nil, report)
 }
 
-func (c *Client) fetchJSON(op Op, result any) error {
+// Ask makes a request of the daemon at path that is answered in JSON.
+func Ask(ctx context.Context, path string, op Op, request, result any) error {
+	return Briefly(ctx, path, func(c *Client) error { return c.fetchJSON(op, request, result) })
+}
+
+func (c *Client) fetchJSON(op Op, request, result any) error {
 	var blob Blob
-	fds, err := c.Fetch(op, nil, 1, &blob)
+	fds, err := c.Fetch(op, request, 1, &blob)
 	if err != nil {
 		return err
 	}

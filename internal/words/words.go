@@ -1,0 +1,54 @@
+// Package words reads the short descriptions that users type, and answers a wrong word with the nearest right one.
+package words
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/softhca/softhca/internal/errs"
+)
+
+const (
+	// mostListed is how many valid words an error still spells out.
+	mostListed = 12
+	// longestCompared bounds the cost of finding the nearest word.
+	longestCompared = 64
+)
+
+// Find returns the index of word among the valid ones, whatever its letter case.
+// what names its kind for the error, such as "key".
+func Find(what, word string, valid []string) (int, error) {
+	word = strings.TrimSpace(word)
+	if i := slices.IndexFunc(valid, func(v string) bool { return strings.EqualFold(v, word) }); i >= 0 {
+		return i, nil
+	}
+	return -1, Unknown(what, word, valid)
+}
+
+// Unknown returns the error for a word that is not among the valid ones.
+func Unknown(what, word string, valid []string) error {
+	if runes := []rune(word); len(runes) > longestCompared {
+		word = string(runes[:longestCompared]) + "..."
+	}
+	if len(valid) == 0 {
+		return errs.Invalid("there is no %s %q, nor any other", what, word)
+	}
+	var choice string
+	if len(valid) > 1 && len(valid) <= mostListed {
+		choice = fmt.Sprintf(" (there are %s)", strings.Join(valid, ", "))
+	}
+	return errs.Invalid("there is no %s %q; the nearest is %q%s", what, word, nearest(word, valid), choice)
+}
+
+func nearest(word string, valid []string) (best string) {
+	word, least := strings.ToLower(word), -1
+	for _, v := range valid {
+		if d := levenshtein.ComputeDistance(word, strings.ToLower(v)); least < 0 || d < least {
+			best, least = v, d
+		}
+	}
+	return best
+}
