@@ -41,6 +41,10 @@ func (a *adapter) takeIn(p *port, packets []udp.Packet) {
 
 // answer sends the responses that q owes, or as many as cannot hold the loop up.
 func (a *adapter) answer(q *queuePair) {
+	if q.usesSubnet() {
+		q.wake()
+		return
+	}
 	p := &a.packet
 	for spent := uint64(0); spent < bytesPerTurn/4 && (!q.machine.OwesData() || !q.waitsForRoom()) && q.machine.NextResponse(p); {
 		spent += packetCost + p.Length
@@ -130,7 +134,7 @@ func (a *adapter) execute(p *port, q *queuePair, first *udp.Packet) {
 	}
 	a.touch(q)
 	q.peerIsDaemon = udp.IsDaemon(first.SourcePort)
-	if verdict := q.machine.HandlePacket(a.now, run); verdict != qp.Accepted {
+	if verdict := q.machine.HandlePacket(a.clock, run); verdict != qp.Accepted {
 		if verdict == qp.BadQKey {
 			p.counts.qkeyViolations++
 		}

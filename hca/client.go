@@ -64,7 +64,7 @@ func (s *session) open(c *call, request ctl.Open) error {
 	if s.client != nil {
 		return errs.New(syscall.EBUSY, "a device has been opened on this connection already")
 	}
-	d, err := a.device(request.Device)
+	d, err := s.host.device(request.Device)
 	if err != nil {
 		return err
 	}
@@ -98,8 +98,8 @@ func (s *session) open(c *call, request ctl.Open) error {
 		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings,
 	})
 	s.client, a.clients = cl, append(a.clients, cl)
-	s.user.log.Debug("device opened", "device", d.name, "pid", cl.pid, "direct", cl.direct)
-	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
+	s.user.log.Debug("device opened", "device", d, "pid", cl.pid, "direct", cl.direct)
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID, Slowdown: uint32(a.config.Slowdown)})
 }
 
 // signalPipe returns both ends of a pipe for a client, and a writing end for the daemon.

@@ -26,21 +26,24 @@ func isMachines(address netip.Addr) bool {
 }
 
 // portsOf returns a device's ports, or with ctl.AnyDevice all.
-func (a *adapter) portsOf(device int64) ([]*port, error) {
+func (h *host) portsOf(device int64) ([]*port, error) {
 	if device == ctl.AnyDevice {
-		return a.ports, nil
+		return h.ports, nil
 	}
-	d, err := a.device(device)
+	d, err := h.device(device)
 	if err != nil {
 		return nil, err
 	}
 	return d.ports, nil
 }
 
-// ownPortFor returns the port at which rdma_cm reaches an address of this host, or nil if that is another's.
+// ownPortFor returns the port at which rdma_cm reaches an address of this daemon's, or nil if that is another's.
 func (a *adapter) ownPortFor(address netip.Addr, among []*port) *port {
 	if p := a.portAt(address); p != nil {
 		return p
+	}
+	if a.config.timed && fabricAddresses.Contains(address) {
+		return nil
 	}
 	// A RoCE port's neighbours may be other daemons on this machine, so few addresses mean this one.
 	onLoopback := slices.ContainsFunc(a.links, func(p *port) bool { return p.address.IsLoopback() && p.address.Is4() && address.Is4() })
@@ -52,7 +55,10 @@ func (a *adapter) ownPortFor(address netip.Addr, among []*port) *port {
 
 // portTowards returns the RoCE port from which to reach another host: the one on its subnet, or else the first that can.
 func (a *adapter) portTowards(address netip.Addr, device int64) (best *port, err error) {
-	ports, err := a.portsOf(device)
+	if a.config.timed {
+		return nil, errs.New(syscall.EHOSTUNREACH, "no port of the fabric has the address %v; \"hcactl devices\" lists them", address)
+	}
+	ports, err := a.hosts[0].portsOf(device)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +85,7 @@ func (ch *cmChannel) bind(c *call, request ctl.CMAddress) error {
 		return err
 	}
 	a, address := ch.session.adapter, request.Addr.Unpack()
-	ports, _ := a.portsOf(int64(id.Device)) // it was checked when id was made
+	ports, _ := ch.session.host.portsOf(int64(id.Device)) // it was checked when id was made
 	p := a.ownPortFor(address.Addr(), ports)
 	switch {
 	case !address.IsValid() || p == nil || !slices.Contains(ports, p):
@@ -123,6 +129,19 @@ func (ch *cmChannel) resolve(c *call, request ctl.CMAddress) error {
 	return c.reply(id.Route())
 }
 
+// portThatReaches returns the port from which to reach another host's: the one in the same place, or else the first that can.
+func (a *adapter) portThatReaches(to *port, among []*port) (best *port, err error) {
+	for _, p := range among {
+		if a.subnet.Reaches(p.node, to.node) && (best == nil || p.num == to.num && p.manager.Device == to.manager.Device) {
+			best = p
+		}
+	}
+	if best == nil {
+		return nil, noPath(among[0], to)
+	}
+	return best, nil
+}
+
 func loopbackLike(address netip.Addr) netip.Addr {
 	if address.Is4() {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -132,7 +151,7 @@ func loopbackLike(address netip.Addr) netip.Addr {
 
 // findPath returns the way from an identifier to an address, and the address that it comes from.
 func (a *adapter) findPath(id *cm.ID, address netip.Addr) (source netip.Addr, path cm.Path, err error) {
-	ports, _ := a.portsOf(int64(id.Device))
+	ports, _ := a.hosts[id.Host].portsOf(int64(id.Device))
 	if bound := id.Path.Port; bound != nil {
 		ports = a.ports[bound.Index:][:1]
 	}
@@ -141,6 +160,10 @@ func (a *adapter) findPath(id *cm.ID, address netip.Addr) (source netip.Addr, pa
 	case to != nil:
 		if slices.Contains(ports, to) {
 			from = to
+		} else if a.config.timed {
+			if from, err = a.portThatReaches(to, ports); err != nil {
+				return source, path, err
+			}
 		}
 		if source = address; from != to && from.address.Is4() == address.Is4() {
 			source = from.address

@@ -72,7 +72,7 @@ func (ch *cmChannel) create(c *call, request ctl.CMCreate) error {
 	if request.Space != ctl.SpaceTCP && request.Space != ctl.SpaceUDP {
 		return errs.New(syscall.EOPNOTSUPP, "port space %#x is not supported; it must be TCP or UDP", uint16(request.Space))
 	}
-	if _, err := a.device(request.Device); err != nil && request.Device != ctl.AnyDevice {
+	if _, err := ch.session.host.device(request.Device); err != nil && request.Device != ctl.AnyDevice {
 		return err
 	}
 	if err := checkCount("identifiers", len(ch.ids), maxCMIDs); err != nil {
@@ -83,7 +83,7 @@ func (ch *cmChannel) create(c *call, request ctl.CMCreate) error {
 		return err
 	}
 	id := ch.newID(queue)
-	id.ID = a.manager.NewID(request.Space, int(request.Device), id)
+	id.ID = a.manager.NewID(request.Space, ch.session.host.index, int(request.Device), id)
 	return c.reply(ctl.Handle{Handle: id.handle})
 }
 

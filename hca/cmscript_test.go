@@ -134,6 +134,10 @@ func (s *cmScript) manage() {
 		s.try(op, ctl.CMQPQuery{ID: id, State: ib.QPState(s.next(5))})
 	case ctl.OpSetMishaps:
 		s.try(op, ctl.SetMishaps{Port: 1})
+	case ctl.OpChooseHost:
+		s.try(op, ctl.Text("host0"))
+	case ctl.OpTrace:
+		s.try(op, ctl.Trace{From: int64(s.next(3)), To: int64(s.next(3))})
 	case ctl.OpPing:
 		s.try(op, ctl.Ping{Peer: s.address(0).Addr, Timeout: 1})
 	default:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/fabric"
 	"github.com/softhca/softhca/internal/udp"
 )
 
@@ -75,6 +76,8 @@ type Config struct {
 // settings are a Config with its defaults filled in.
 type settings struct {
 	Config
+	fabric *fabric.Fabric // the plain one, unless timed
+	timed  bool
 	mtu    ib.MTU
 	places []udp.Place // by port; nil on InfiniBand
 }
@@ -82,6 +85,9 @@ type settings struct {
 func (c *Config) check() (s settings, err error) {
 	if c != nil {
 		s.Config = *c
+	}
+	if err := s.loadFabric(); err != nil {
+		return s, err
 	}
 	s.Ports = cmp.Or(s.Ports, 1)
 	s.Devices = cmp.Or(s.Devices, max(len(s.Listen)/max(s.Ports, 1), 1))
@@ -107,7 +113,32 @@ func (c *Config) check() (s settings, err error) {
 	if err == nil {
 		err = s.chooseMTU()
 	}
+	if err == nil && !s.timed {
+		s.fabric = fabric.Plain(s.Devices, s.Ports)
+	}
 	return s, err
+}
+
+func (s *settings) loadFabric() error {
+	s.Slowdown, s.timed = cmp.Or(s.Slowdown, 1), s.Fabric != ""
+	switch {
+	case !s.timed && s.Slowdown != 1:
+		return errs.Invalid("a slowdown stretches a fabric's clock, and there is no fabric; give one, such as crossbar:hosts=2")
+	case !s.timed:
+		return nil
+	case len(s.Listen) > 0:
+		return errs.Invalid("a fabric is InfiniBand within one daemon, so it cannot listen on a network too; leave one of them out")
+	case s.Devices != 0 || s.Ports != 0:
+		return errs.Invalid("a fabric says how many devices and ports its hosts have; use its keys adapters and ports")
+	}
+	file, err := fabric.Load(s.Fabric)
+	if err != nil {
+		return err
+	}
+	if s.fabric = file.Fabric; s.fabric == nil {
+		return errs.Invalid("%q describes no hosts; if it is a file of faults, give it as a fault", s.Fabric)
+	}
+	return checkRange("the slowdown", int64(s.Slowdown), 1, fabric.MaxSlowdown)
 }
 
 func (s *settings) checkNetwork() error {

@@ -69,7 +69,7 @@ func (s *session) count(c *call, _ nothing) error {
 }
 
 func (a *adapter) countObjects(d *device) ctl.DeviceCounts {
-	counts := ctl.DeviceCounts{Device: d.name, GUID: d.guid.String(), Objects: map[string]uint64{}}
+	counts := ctl.DeviceCounts{Host: d.host.name, Device: d.name, GUID: d.guid.String(), Objects: map[string]uint64{}}
 	add := func(cl *client, clients int) {
 		for kind, n := range map[string]int{
 			"client": clients, "pd": len(cl.pds), "mr": len(cl.regions), "mw": len(cl.windows), "cq": len(cl.cqs),
@@ -90,7 +90,7 @@ func (a *adapter) countObjects(d *device) ctl.DeviceCounts {
 
 func (p *port) count(t *traffic) ctl.PortCounts {
 	c := ctl.PortCounts{
-		Device: p.device.name, Port: p.num, Up: p.up, LinkLayer: p.linkLayer().String(), Address: p.address.String(), MTU: p.mtu.Bytes(),
+		Host: p.device.host.name, Device: p.device.name, Port: p.num, Up: p.up, LinkLayer: p.linkLayer().String(), Address: p.address.String(), MTU: p.mtu.Bytes(),
 		Downed: p.counts.downed, PacketsSent: t.PacketsSent, PacketsReceived: t.PacketsReceived, BytesSent: t.BytesSent, BytesReceived: t.BytesReceived,
 		DirectRequests: t.direct, DaemonRequests: t.Requests - t.direct, PacketsResent: t.PacketsResent,
 		Retries:  map[string]uint64{"timeout": t.Timeouts, "probe": t.Probes, "sequence_error": t.SequenceErrors},

@@ -85,6 +85,7 @@ func (cq *completionQueue) newRoom(layout ring.CQLayout, rings int) (room cqRoom
 		pipes[ring.Channel] = cq.channel.pipe
 	}
 	room.writer = room.arena.Writer(layout, room.rings[ring.DaemonRing].offset, pipes)
+	room.writer.Slowdown = int64(cq.client.adapter.config.Slowdown)
 	return room, nil
 }
 

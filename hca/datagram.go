@@ -54,7 +54,14 @@ func (cl *client) destroyAH(c *call, request ctl.Handle) error {
 // request, so there are programs, such as mckey, that destroy its handle straight after posting.
 func (cl *client) sendDatagrams() {
 	a := cl.adapter
-	a.answerDoorbells()
+	if a.answerDoorbells(); a.modelled {
+		for _, q := range cl.qps {
+			if q.kind == ib.UD && q.usesSubnet() && a.taken < requestsPerTurn {
+				q.sendAll()
+			}
+		}
+		return
+	}
 	turns := 64 // in all, since the other clients wait meanwhile
 	for _, q := range cl.ready[cl.turns:] {
 		for busy := q.kind == ib.UD; busy && !q.unplugged && turns > 0; turns-- {
@@ -85,7 +92,7 @@ func (a *adapter) carryDatagram(from *queuePair, p *qp.Packet) (copies int) {
 		p.GRH = &a.grh
 		from.port.putGRH(p.GRH, av, p.Opcode.Size(int(p.Length)))
 	}
-	if from.port.link == nil && av.DLID.IsMulticast() || from.port.link != nil && av.GRH.DGID.IsMulticast() {
+	if from.port.isGroup(av) {
 		return a.carryToGroup(from, p)
 	}
 	to := a.locate(from.port, av)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
@@ -31,28 +30,29 @@ const (
 )
 
 type device struct {
+	host  *host
 	name  string
 	guid  ib.GUID
 	ports []*port
 }
 
-func (a *adapter) addDevice() error {
+func (d *device) String() string {
+	if d.host.name != "" {
+		return d.host.name + "/" + d.name
+	}
+	return d.name
+}
+
+func (a *adapter) addDevice(h *host, ports int) error {
 	// The first byte marks the GUID as locally administered, and the last is left for ports.
-	d := &device{name: fmt.Sprintf("hca%d", len(a.devices)), guid: ib.GUID(0x02<<56 | rand.Uint64()>>16<<8)}
-	for range a.config.Ports {
+	d := &device{host: h, name: fmt.Sprintf("hca%d", len(h.devices)), guid: ib.GUID(0x02<<56 | rand.Uint64()>>16<<8)}
+	for range ports {
 		if err := a.addPort(d); err != nil {
 			return err
 		}
 	}
-	a.devices = append(a.devices, d)
+	h.devices, a.devices = append(h.devices, d), append(a.devices, d)
 	return nil
-}
-
-func (a *adapter) device(index int64) (*device, error) {
-	if index < 0 || index >= int64(len(a.devices)) {
-		return nil, errs.New(syscall.ENODEV, "there is no device number %d", index)
-	}
-	return a.devices[index], nil
 }
 
 func (d *device) port(num int64) (*port, error) {
@@ -78,7 +78,7 @@ func (d *device) checkAV(av ib.AHAttr) error {
 }
 
 func (s *session) queryDevice(c *call, request ctl.Index) error {
-	d, err := s.adapter.device(request.Index)
+	d, err := s.host.device(request.Index)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (s *session) queryDevice(c *call, request ctl.Index) error {
 		GUID: d.guid, Ports: uint32(len(d.ports)), MaxMRSize: memreg.MaxRegionSize, MaxPD: maxPD, MaxMR: memreg.MaxRegions,
 		MaxCQ: maxCQ, MaxCQE: maxCQE, MaxQP: ring.MaxQPs, MaxQPWR: maxQPWR, MaxSGE: maxSGE, MaxInlineData: maxInline,
 		MaxQPRdAtomic: qp.MaxRdAtomic, AtomicCap: ib.AtomicHCA, MaxRegistered: s.adapter.maxRegistered(),
-		Devices: uint32(len(s.adapter.devices)), MaxMW: memreg.MaxRegions, MaxAH: maxAH, MaxSRQ: maxSRQ, MaxSRQWR: maxQPWR,
+		Devices: uint32(len(s.host.devices)), MaxMW: memreg.MaxRegions, MaxAH: maxAH, MaxSRQ: maxSRQ, MaxSRQWR: maxQPWR,
 		MaxCompChannels: maxChannels, MaxMcastGroups: maxMemberships,
 	}
 	copy(info.Name[:], d.name)

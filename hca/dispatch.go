@@ -24,6 +24,9 @@ type nothing struct{}
 
 var sessionHandlers = map[ctl.Op]handler[*session]{
 	ctl.OpHello:        decoding((*session).hello),
+	ctl.OpChooseHost:   decoding((*session).chooseHost),
+	ctl.OpFabric:       decoding((*session).describeFabric),
+	ctl.OpTrace:        decoding((*session).trace),
 	ctl.OpQueryDevice:  decoding((*session).queryDevice),
 	ctl.OpInspect:      decoding((*session).inspect),
 	ctl.OpSetPort:      decoding((*session).setPort),

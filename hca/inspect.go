@@ -48,7 +48,7 @@ func (a *adapter) report(asker *user) *ctl.Report {
 	visible := func(u *user) bool { return u == asker || asker.isAdmin() }
 	for _, p := range a.ports {
 		r.Ports = append(r.Ports, ctl.PortReport{
-			Device: p.device.name, Port: p.num, State: p.state().String(), LID: uint16(p.lid), MTU: p.mtu.Bytes(),
+			Host: p.device.host.name, Device: p.device.name, Port: p.num, State: p.state().String(), LID: uint16(p.lid), MTU: p.mtu.Bytes(),
 			GUID: p.device.guid.String(), GIDs: texts(p.gids), PKeys: texts(p.pkeys),
 			LinkLayer: p.linkLayer().String(), Address: p.address.String(), BadPKeys: p.counts.drops[udp.BadPKey], QKeyViolations: p.counts.qkeyViolations,
 		})
@@ -76,15 +76,15 @@ func texts[T fmt.Stringer](values []T) (all []string) {
 }
 
 func (cl *client) report(r *ctl.Report) {
-	device := cl.device.name
+	host, device := cl.device.host.name, cl.device.name
 	r.Clients = append(r.Clients, ctl.ClientReport{
-		PID: cl.pid, Device: device, Direct: cl.direct, ByPID: cl.byPID,
+		PID: cl.pid, Host: host, Device: device, Direct: cl.direct, ByPID: cl.byPID,
 		PDs: len(cl.pds), Channels: len(cl.channels), AHs: len(cl.ahs), SRQs: len(cl.srqs), MWs: len(cl.windows),
 	})
 	first := len(r.MRs)
 	for keys, mr := range cl.regions {
 		r.MRs = append(r.MRs, ctl.MRReport{
-			PID: cl.pid, Device: device, PD: mr.PD, LKey: uint32(keys.LKey), RKey: uint32(keys.RKey), Addr: mr.Addr, Length: mr.Length,
+			PID: cl.pid, Host: host, Device: device, PD: mr.PD, LKey: uint32(keys.LKey), RKey: uint32(keys.RKey), Addr: mr.Addr, Length: mr.Length,
 			Access: mr.Access.String(), Shared: mr.Shared, Locked: mr.locked, Windows: cl.registry.Windows(keys.LKey),
 		})
 	}
@@ -92,7 +92,7 @@ func (cl *client) report(r *ctl.Report) {
 	for _, handle := range slices.Sorted(maps.Keys(cl.cqs)) {
 		cq := cl.cqs[handle]
 		r.CQs = append(r.CQs, ctl.CQReport{
-			PID: cl.pid, Device: device, Handle: handle, Depth: int(cq.layout.Depth), Unpolled: cq.directory.Unpolled(),
+			PID: cl.pid, Host: host, Device: device, Handle: handle, Depth: int(cq.layout.Depth), Unpolled: cq.directory.Unpolled(),
 			QPs: len(cq.users), Overrun: cq.overrun,
 		})
 	}
@@ -107,7 +107,7 @@ func (q *queuePair) report() ctl.QPReport {
 	q.catchUp()
 	attr := q.machine.Attr()
 	r := ctl.QPReport{
-		PID: q.client.pid, Device: q.client.device.name, Port: attr.Port, Num: uint32(q.num), Type: q.kind.String(),
+		PID: q.client.pid, Host: q.client.device.host.name, Device: q.client.device.name, Port: attr.Port, Num: uint32(q.num), Type: q.kind.String(),
 		State: attr.State.String(), PD: q.pd.handle, PeerLID: uint16(attr.AV.DLID), Peer: uint32(q.dest),
 		SendDepth: int(q.layout.SendDepth), RecvDepth: int(q.layout.RecvDepth), Waiting: q.machine.Waiting(), Counters: q.counters(),
 	}

@@ -36,7 +36,7 @@ func (l *lane) withDaemon() bool { return l == nil || l.owner == daemon }
 
 // lend opens q's lane, if nothing is outstanding on it.
 func (a *adapter) lend(q *queuePair) {
-	if !q.client.direct || !q.out.withDaemon() || q.machine.State() != ib.StateRTS {
+	if !q.client.direct || a.modelled || !q.out.withDaemon() || q.machine.State() != ib.StateRTS {
 		return
 	}
 	to := a.qps[q.dest]

@@ -88,7 +88,7 @@ func (a *adapter) deliver(from, to *queuePair, p *qp.Packet) qp.Verdict {
 		p.Why = nil
 	}
 	a.touch(to)
-	verdict := to.machine.HandlePacket(a.now, p)
+	verdict := to.machine.HandlePacket(a.clock, p)
 	switch {
 	case verdict == qp.Unreadable:
 		from.machine.SourceFailed(p)
@@ -98,11 +98,22 @@ func (a *adapter) deliver(from, to *queuePair, p *qp.Packet) qp.Verdict {
 		if verdict == qp.BadQKey {
 			to.port.counts.qkeyViolations++
 		}
-		if why := to.machine.ExplainVerdict(verdict, p); why != nil {
+		if why := a.explainVerdict(to, verdict, p); why != nil {
 			from.dropped(to, p, why)
 		}
 	}
+	if to.kind == ib.RC && to.usesSubnet() {
+		to.wake()
+	}
 	return verdict
+}
+
+func (a *adapter) explainVerdict(to *queuePair, verdict qp.Verdict, p *qp.Packet) error {
+	if !a.modelled {
+		return to.machine.ExplainVerdict(verdict, p)
+	}
+	own, _ := to.machine.ExplainArrival(verdict, p) // losses and repeats are routine
+	return own
 }
 
 // barred returns why no packet can pass from one queue pair to the other, or nil.

@@ -32,6 +32,7 @@ const (
 type adapter struct {
 	config     settings
 	namespaces sys.Namespaces
+	hosts      []*host
 	devices    []*device
 	ports      []*port // by LID, from 1
 	links      []*port // those that are on a network
@@ -64,6 +65,8 @@ type adapter struct {
 	arrived      bool         // since the last turn of the loop
 	holding      []*queuePair // let an acknowledgement wait
 	answering    []*queuePair // have had packets from this batch
+
+	model
 
 	now      time.Duration
 	timers   timers
@@ -103,11 +106,11 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 		inbox: make([]byte, ctl.MaxMessage), bell: bell, counted: map[*queuePair]struct{}{}, pings: map[ib.PSN]*ping{},
 		explanations: rate.NewLimiter(explanationsPerSecond, explanationBurst),
 	}
-	for range cfg.Devices {
-		if err := a.addDevice(); err != nil {
-			a.shutDown()
-			return nil, err
-		}
+	a.now = spin.Now()
+	a.startModel()
+	if err := a.addHosts(); err != nil {
+		a.shutDown()
+		return nil, err
 	}
 	if len(a.links) > 0 {
 		a.lastQPN = rand.N[ib.QPN](1 << 16) // so that a restarted daemon's peers do not reach new queue pairs
@@ -122,8 +125,10 @@ func (a *adapter) run(stopping *atomic.Bool) {
 	var pace spin.Waiter // has no Habit while nothing is expected
 	var polled time.Duration
 	for !stopping.Load() {
-		a.now = spin.Now()
+		a.setTime(spin.Now())
+		behind := a.modelled && a.runSubnet()
 		a.timers.expire(a.now)
+		a.retries.expire(a.clock)
 		a.passBarriers()
 		a.receivePackets()
 		a.answerDoorbells()
@@ -143,7 +148,7 @@ func (a *adapter) run(stopping *atomic.Bool) {
 			pace = spin.Waiter{Habit: &a.taking[len(a.taking)-1].habit, Costly: calling || a.now-a.lastPacket < packetsComeWithin}
 		case a.arrived:
 			a.arrived, pace = false, spin.Waiter{Habit: &a.packetHabit, Costly: true}
-		case len(a.ready)+len(a.mail) > 0, pace.Habit != nil && pace.Again():
+		case behind, len(a.ready)+len(a.mail) > 0, pace.Habit != nil && pace.Again():
 		case stopping.Load(): // the look at the sockets above may have used up its bell
 		case len(a.holding) > 0:
 			a.releaseAcks(true)
@@ -176,12 +181,14 @@ func (a *adapter) sleep() {
 	if slices.ContainsFunc(a.clients, func(c *client) bool { return c.doorbell.Rung() }) ||
 		slices.ContainsFunc(a.links, func(p *port) bool { return p.link.Waiting() }) {
 		timeout = 0
-	} else if wake := earlier(a.timers.next(), a.nextBarrierCheck()); wake != 0 {
+	} else if wake := earlier(earlier(a.timers.next(), a.nextOnClock()), a.nextBarrierCheck()); wake != 0 {
 		timeout = max(wake-spin.Now(), 0)
 	}
 	readable := a.poller.Wait(timeout)
 	a.setAsleep(false)
-	a.now = spin.Now()
+	if a.setTime(spin.Now()); a.modelled {
+		a.runSubnet() // so that what a call sends leaves now, and not when the loop fell asleep
+	}
 	a.serve(readable)
 }
 
@@ -210,7 +217,10 @@ func (a *adapter) serve(readable []sys.FD) {
 }
 
 func (a *adapter) shutDown() {
-	a.releaseAcks(true)
+	if a.releaseAcks(true); a.modelled {
+		a.runSubnet()
+		a.judgePace()
+	}
 	// Nothing is reused after this, so there is no need to wait for posters.
 	for _, q := range a.qps {
 		q.CloseGate()

@@ -35,9 +35,23 @@ func (a *adapter) SendCM(path cm.Path, m *wire.CM, by cm.User) {
 	from, av := a.ports[path.Port.Index], path.AV()
 	switch to := a.locate(from, &av); {
 	case to.remote != nil:
-		a.mail = append(a.mail, letter{from, to.remote, m.Append(nil), userBehind(by)})
+		a.post(letter{from, to.remote, m.Append(nil), userBehind(by)})
 	case to.isFar():
 		a.sendManagement(from, to.far.Peer, m, userBehind(by))
+	}
+}
+
+// post takes a letter through the subnet if packets go that way, so that it overtakes none.
+func (a *adapter) post(l letter) {
+	switch flow := &l.from.management; {
+	case !a.modelled || !l.from.linked:
+		a.mail = append(a.mail, l)
+	case !a.subnet.HasRoom(flow):
+		l.from.counts.drops[udp.Backlog]++
+	default:
+		p := a.newParcel(len(l.mad))
+		p.To, p.letter = l.to.node, &l
+		a.subnet.Send(flow, &p.Packet)
 	}
 }
 

@@ -117,6 +117,9 @@ func (a *adapter) carryToGroup(from *queuePair, p *qp.Packet) (copies int) {
 	}
 	a.captureForMembers(from, address, members, p)
 	for _, to := range members {
+		if port.up && to.home.up && !a.subnet.Reaches(port.node, to.home.node) {
+			continue
+		}
 		if a.deliver(from, to, p) == qp.Unreadable {
 			break
 		}

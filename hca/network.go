@@ -102,7 +102,9 @@ func (q *queuePair) waitsForRoom() bool {
 
 // setPath records where q's packets go.
 func (q *queuePair) setPath(to path) {
-	q.stopTalking()
+	if q.stopTalking(); to != q.path {
+		q.abandonFlow()
+	}
 	if to.port != nil && to.port != q.home {
 		q.moveCounts(to.port)
 	}
@@ -145,7 +147,7 @@ func (a *adapter) takeFarTurn(q *queuePair) {
 			return
 		}
 		// An acknowledgement is shorter than a request, so it can end that one's batch.
-		if q.machine.NextRequest(a.now, p) {
+		if q.machine.NextRequest(a.clock, p) {
 			spent += packetCost + p.Length
 			q.piggyback.sending(a.now)
 			a.transmit(q, q.far, p)

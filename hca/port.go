@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/cm"
-	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/fabric"
+	"github.com/softhca/softhca/internal/subnet"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
 )
@@ -24,15 +23,23 @@ type port struct {
 	mtu     ib.MTU
 	gids    []ib.GID
 	pkeys   []ib.PKey
-	up      bool
-	manager cm.Port
-	counts  portCounts
+	node    fabric.Node
+	// It is up while it has a link that is. Being disabled takes that down.
+	up, linked, disabled bool
+	management           subnet.Flow // of its connection manager
+	manager              cm.Port
+	counts               portCounts
 
 	link *udp.Link
 	network
 }
 
-func (p *port) String() string { return fmt.Sprintf("%s port %d", p.device.name, p.num) }
+func (p *port) String() string { return fmt.Sprintf("%v port %d", p.device, p.num) }
+
+// isGroup reports whether an address vector of the port's names a multicast group.
+func (p *port) isGroup(av *ib.AHAttr) bool {
+	return p.link == nil && av.DLID.IsMulticast() || p.link != nil && av.GRH.DGID.IsMulticast()
+}
 
 // name says how a peer addresses the port.
 func (p *port) name() string {
@@ -57,7 +64,9 @@ func (p *port) linkLayer() ib.LinkLayer {
 }
 
 func (a *adapter) addPort(d *device) error {
-	p := &port{device: d, num: len(d.ports) + 1, pkeys: a.config.PKeys, up: true, mtu: a.config.mtu}
+	p := &port{device: d, num: len(d.ports) + 1, pkeys: a.config.PKeys, mtu: a.config.mtu, node: fabric.Node(len(a.ports))}
+	_, p.linked = a.subnet.LinkOf(p.node)
+	p.up, p.management.Port = p.linked, p.node
 	if index := len(a.ports); len(a.config.places) > 0 {
 		if err := a.openLink(p, a.config.places[index]); err != nil {
 			return err
@@ -66,12 +75,17 @@ func (a *adapter) addPort(d *device) error {
 		p.gids = []ib.GID{p.address.As16(), p.address.As16()}
 	} else {
 		p.lid = ib.LID(index + 1)
-		p.address = netip.AddrFrom4([4]byte{127, 0, byte(p.lid >> 8), byte(p.lid)})
+		address := [4]byte{127}
+		if a.config.timed {
+			address = fabricAddresses.Addr().As4()
+		}
+		binary.BigEndian.PutUint16(address[2:], uint16(p.lid))
+		p.address = netip.AddrFrom4(address)
 		p.gids = []ib.GID{{0xfe, 0x80}, p.address.As16()}
 		binary.BigEndian.PutUint64(p.gids[0][8:], uint64(d.guid)+uint64(p.num))
 	}
-	p.manager = cm.Port{Index: len(a.ports), Device: len(a.devices), Num: p.num, GUID: d.guid, GID: p.gids[0], LID: p.lid, MTU: p.mtu}
-	d.ports, a.ports = append(d.ports, p), append(a.ports, p)
+	p.manager = cm.Port{Index: len(a.ports), Host: d.host.index, Device: len(d.host.devices), Num: p.num, GUID: d.guid, GID: p.gids[0], LID: p.lid, MTU: p.mtu}
+	d.ports, d.host.ports, a.ports = append(d.ports, p), append(d.host.ports, p), append(a.ports, p)
 	return nil
 }
 
@@ -141,53 +155,5 @@ func (a *adapter) portAt(address netip.Addr) *port {
 			return p
 		}
 	}
-	return nil
-}
-
-// portFor returns the port that a command names, if its user may change that.
-func (s *session) portFor(device, num int64) (*port, error) {
-	if !s.user.isAdmin() {
-		return nil, errs.New(syscall.EPERM, "only root and the daemon's own user may change a port, which all users share")
-	}
-	d, err := s.adapter.device(device)
-	if err != nil {
-		return nil, err
-	}
-	return d.port(num)
-}
-
-// setPort answers once nothing more can pass through a port that goes down.
-func (s *session) setPort(c *call, request ctl.SetPort) error {
-	a := s.adapter
-	p, err := s.portFor(request.Device, request.Port)
-	if err != nil {
-		return err
-	}
-	var affected []*queuePair
-	for _, q := range a.qps {
-		if q.port == p {
-			affected = append(affected, q)
-		}
-	}
-	if p.up != request.Up {
-		p.up = request.Up
-		a.config.Logger.Info("port changed", "port", p, "state", p.state())
-		kind := ib.EventPortActive
-		if !p.up {
-			kind = ib.EventPortErr
-			p.counts.downed++
-		}
-		for _, cl := range a.clients {
-			if cl.device == p.device {
-				cl.raise(event{kind: kind, object: uint32(p.num)})
-			}
-		}
-	}
-	a.quiesce(nil, "changing a port", affected, func() {
-		for _, q := range affected {
-			a.reconsider(q)
-		}
-		_ = c.reply()
-	})
 	return nil
 }

@@ -32,6 +32,7 @@ type queuePair struct {
 	groups         []membership
 	machine        *qp.Machine
 	timer          timer
+	flow           *flow // nil until it has used the subnet
 
 	queues
 	path
@@ -60,9 +61,10 @@ type queuePair struct {
 type path struct {
 	port *port
 	destination
-	mtu  ib.MTU
-	dest ib.QPN
-	pkey ib.PKey
+	mtu   ib.MTU
+	dest  ib.QPN
+	pkey  ib.PKey
+	level uint8 // of service
 }
 
 var errOverrun = errs.Invalid("its completion queue has overrun; make a new one")
@@ -100,7 +102,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	q.layout.Offset = q.room.offset
 	q.QP, q.num, q.queues = cl.arena.QP(q.layout), a.newQPN(), a.newQueues()
 	q.machine = qp.New(qp.Config{
-		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: burst,
+		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: a.burst(),
 		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()),
 	})
 	q.timer.fire = func() { a.schedule(q) }
@@ -201,7 +203,7 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 		return nil
 	}
 	p := q.client.device.ports[attr.Port-1]
-	to := path{port: p, destination: q.destination, mtu: attr.PathMTU, dest: attr.DestQPN, pkey: p.pkeys[attr.PKeyIndex]}
+	to := path{port: p, destination: q.destination, mtu: attr.PathMTU, dest: attr.DestQPN, pkey: p.pkeys[attr.PKeyIndex], level: attr.AV.SL}
 	if mask&ib.AttrAV != 0 || p != q.port && q.connected() { // another port may be of the other IP version
 		to.destination = a.locate(p, &attr.AV)
 	}
@@ -299,7 +301,7 @@ func (a *adapter) unplug(q *queuePair) {
 		delete(a.qps, q.num)
 		a.setKnown(q.num, false)
 		q.stopTalking()
-		a.timers.set(&q.timer, 0)
+		a.retries.set(&q.timer, 0)
 		for len(q.groups) > 0 {
 			q.leave(q.groups[0].Group)
 		}

@@ -25,6 +25,7 @@ type session struct {
 	fd          sys.FD // NoFD once it has ended
 	peer        sys.Credentials
 	user        *user
+	host        *host
 	resume      timer
 	greeted     bool
 	outstanding int
@@ -44,7 +45,7 @@ func (a *adapter) accept() {
 		a.timers.set(&a.acceptAgain, a.now+acceptPause)
 		return
 	}
-	s := &session{adapter: a, fd: fd}
+	s := &session{adapter: a, fd: fd, host: a.hosts[0]}
 	if s.peer, err = fd.Peer(); err == nil {
 		err = a.poller.Watch(fd)
 	}
@@ -61,8 +62,8 @@ func (a *adapter) accept() {
 			s.expel(err)
 		}
 	}
-	if s.user.sessions > maxSessions {
-		refusal := errs.New(syscall.EMFILE, "this user has reached the daemon's limit of %d connections; close some devices", maxSessions)
+	if limit := maxSessions + sessionsPerHost*(len(a.hosts)-1); s.user.sessions > limit {
+		refusal := errs.New(syscall.EMFILE, "this user has reached the daemon's limit of %d connections; close some devices", limit)
 		(&call{session: s}).fail(refusal)
 		s.expel(refusal)
 	}

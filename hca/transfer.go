@@ -59,14 +59,18 @@ func (cl *client) nextReady() *queuePair {
 // request is over before the next begins, as on the direct lane.
 func (a *adapter) takeTurn(q *queuePair) {
 	a.touch(q)
-	q.machine.HandleTimeout(a.now)
+	q.machine.HandleTimeout(a.clock)
 	q.machine.Flush()
+	if q.usesSubnet() {
+		q.wake()
+		return
+	}
 	if q.isFar() {
 		a.takeFarTurn(q)
 		return
 	}
 	peer, p := a.qps[q.dest], &a.packet
-	if peer != nil && peer.isFar() {
+	if peer != nil && (peer.isFar() || a.modelled) {
 		peer = nil
 	}
 	if peer != nil && a.batch.begin(q, peer) {
@@ -81,7 +85,7 @@ func (a *adapter) takeTurn(q *queuePair) {
 		case spent >= bytesPerTurn:
 			a.schedule(q)
 			return
-		case q.waitsForRoom() || !q.machine.NextRequest(a.now, p):
+		case q.waitsForRoom() || !q.machine.NextRequest(a.clock, p):
 			return
 		}
 		spent += uint64(a.carry(from, p)) * (packetCost + p.Length)
@@ -104,7 +108,7 @@ func (a *adapter) settle() {
 			q := a.touched[i]
 			if q.touched = false; !q.unplugged {
 				q.publishState()
-				a.timers.set(&q.timer, q.machine.Deadline())
+				a.retries.set(&q.timer, q.machine.Deadline())
 				a.lend(q)
 			}
 		}

@@ -19,6 +19,8 @@ import (
 const (
 	maxSessions     = 1024
 	maxUserChannels = 4096
+	// sessionsPerHost are added for each further host of a fabric.
+	sessionsPerHost = 4
 )
 
 const (

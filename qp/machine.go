@@ -108,6 +108,9 @@ func (m *Machine) reset() {
 	m.req, m.resp, m.failure = requester{}, responder{}, nil
 }
 
+// SetBurst replaces Config.Burst.
+func (m *Machine) SetBurst(burst uint64) { m.config.Burst = burst }
+
 // State returns the current state.
 func (m *Machine) State() ib.QPState { return m.attr.State }
 

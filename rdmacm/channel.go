@@ -15,7 +15,7 @@ import (
 
 // channel is the process's connection to one daemon's connection manager. It lasts as long as its identifiers.
 type channel struct {
-	asked   string // the socket, as it was given
+	asked   site // the socket, as it was given
 	client  *ctl.Client
 	pipe    *os.File
 	devices []verbs.DeviceInfo
@@ -25,15 +25,18 @@ type channel struct {
 	ids map[uint32]*ID
 }
 
+// site is a host of a daemon's.
+type site struct{ socket, host string }
+
 var (
 	channelsMu sync.Mutex
-	channels   = map[string]*channel{}
+	channels   = map[site]*channel{}
 )
 
-func acquire(ctx context.Context, socket string) (*channel, error) {
-	socket = ctl.Find(socket)
+func acquire(ctx context.Context, cfg Config) (*channel, error) {
+	at := site{ctl.Find(cfg.Socket), ctl.Host(cfg.Host)}
 	channelsMu.Lock()
-	ch := channels[socket]
+	ch := channels[at]
 	if ch != nil && ch.client.Err() == nil {
 		ch.users++
 		channelsMu.Unlock()
@@ -42,11 +45,11 @@ func acquire(ctx context.Context, socket string) (*channel, error) {
 	channelsMu.Unlock()
 
 	// Two that race here each get their own, and neither waits for the other's daemon.
-	client, err := ctl.Dial(ctx, socket)
+	client, err := ctl.Dial(ctx, at.socket)
 	if err != nil {
 		return nil, err
 	}
-	ch = &channel{asked: socket, client: client, users: 1, ids: map[uint32]*ID{}}
+	ch = &channel{asked: at, client: client, users: 1, ids: map[uint32]*ID{}}
 	if err := client.During(ctx, ch.open); err != nil {
 		client.Close()
 		_ = ch.pipe.Close()
@@ -55,11 +58,14 @@ func acquire(ctx context.Context, socket string) (*channel, error) {
 	go ch.deliverEvents()
 	channelsMu.Lock()
 	defer channelsMu.Unlock()
-	channels[socket] = ch
+	channels[at] = ch
 	return ch, nil
 }
 
 func (ch *channel) open() (err error) {
+	if err := ch.client.ChooseHost(ch.asked.host); err != nil {
+		return err
+	}
 	if ch.devices, err = ch.client.Devices(); err != nil {
 		return err
 	}
@@ -146,7 +152,7 @@ func newID(ctx context.Context, cfg Config) (*ID, error) {
 	if err != nil {
 		return nil, err
 	}
-	ch, err := acquire(ctx, cfg.Socket)
+	ch, err := acquire(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +177,7 @@ func newID(ctx context.Context, cfg Config) (*ID, error) {
 // openDevice finds the device that id's route has chosen.
 func (id *ID) openDevice(ctx context.Context) (err error) {
 	if id.device = id.config.Device; id.device == nil {
-		id.device, err = devices.Shared(ctx, id.channel.asked, id.channel.devices[id.route.Device].Name)
+		id.device, err = devices.Shared(ctx, id.channel.asked.socket, id.channel.asked.host, id.channel.devices[id.route.Device].Name)
 	}
 	return err
 }

@@ -29,9 +29,9 @@ type Config struct {
 	// Device is the one to use. By default the address chooses one, which is opened once
 	// for the whole process, and stays open.
 	Device *verbs.Device
-	// Socket is the daemon's, as in [verbs.Config]. It is ignored if Device is set.
-	Socket    string
-	PortSpace PortSpace
+	// Socket and Host are as in [verbs.Config]. They are ignored if Device is set.
+	Socket, Host string
+	PortSpace    PortSpace
 }
 
 func (c *Config) orDefault() Config {
@@ -40,7 +40,8 @@ func (c *Config) orDefault() Config {
 	}
 	own := *c
 	if own.Device != nil {
-		own.Socket = own.Device.Config().Socket
+		at := own.Device.Config()
+		own.Socket, own.Host = at.Socket, at.Host
 	}
 	return own
 }

@@ -16,6 +16,8 @@ import (
 // Device is an open adapter (struct ibv_context). Objects of one Device cannot be
 // used with another, even one of the same name.
 type Device struct {
+	host     string
+	slowdown int64
 	client   *ctl.Client
 	info     DeviceInfo
 	ports    []Endpoint
@@ -52,7 +54,7 @@ type Device struct {
 func (d *Device) Info() DeviceInfo { return d.info }
 
 // Config returns what leads to this device's daemon.
-func (d *Device) Config() *Config { return &Config{Socket: d.client.Path()} }
+func (d *Device) Config() *Config { return &Config{Socket: d.client.Path(), Host: d.host} }
 
 // QueryPort describes a port, counting from 1 (ibv_query_port).
 func (d *Device) QueryPort(port int) (PortAttr, error) {

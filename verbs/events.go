@@ -82,4 +82,5 @@ func offer(tokens chan struct{}) {
 
 // Now reads the clock that completion timestamps come from, in nanoseconds
 // (ibv_query_rt_values_ex). Only differences between its readings mean anything.
-func (d *Device) Now() int64 { return sys.Monotonic() }
+// It runs slow on a fabric with a slowdown.
+func (d *Device) Now() int64 { return sys.Monotonic() / d.slowdown }

@@ -22,6 +22,9 @@ type Config struct {
 	// Socket is the daemon's. Empty means $HCAD_SOCKET, or else the socket of this
 	// user's hcad, or else that of the system-wide one.
 	Socket string
+	// Host is the one whose devices these are, where the daemon has a fabric of several.
+	// Empty means $HCAD_HOST, or else the first.
+	Host string
 }
 
 func (c *Config) socket() string {
@@ -31,10 +34,19 @@ func (c *Config) socket() string {
 	return c.Socket
 }
 
+func (c *Config) host() string {
+	if c == nil {
+		return ctl.Host("")
+	}
+	return ctl.Host(c.Host)
+}
+
 // Devices lists the daemon's devices (ibv_get_device_list).
 func Devices(ctx context.Context, cfg *Config) (devices []DeviceInfo, err error) {
 	err = ctl.Briefly(ctx, cfg.socket(), func(c *ctl.Client) (err error) {
-		devices, err = c.Devices()
+		if err = c.ChooseHost(cfg.host()); err == nil {
+			devices, err = c.Devices()
+		}
 		return err
 	})
 	return devices, failed(err, "list devices")
@@ -48,7 +60,7 @@ func Open(ctx context.Context, name string, cfg *Config) (*Device, error) {
 		return nil, failed(err, "open device")
 	}
 	d := &Device{
-		client: client, reports: rate.NewLimiter(reportsPerSecond, reportBurst), eventful: make(chan struct{}, 1),
+		client: client, host: cfg.host(), reports: rate.NewLimiter(reportsPerSecond, reportBurst), eventful: make(chan struct{}, 1),
 		mrs: map[*MR]struct{}{}, qps: map[QPN]*QP{}, cqs: map[uint32]*CQ{}, srqs: map[uint32]*SRQ{},
 		channels: map[*CompChannel]struct{}{},
 	}
@@ -63,6 +75,9 @@ func Open(ctx context.Context, name string, cfg *Config) (*Device, error) {
 }
 
 func (d *Device) open(name string) error {
+	if err := d.client.ChooseHost(d.host); err != nil {
+		return err
+	}
 	index, info, err := d.client.FindDevice(name)
 	if err != nil {
 		return err
@@ -88,6 +103,7 @@ func (d *Device) open(name string) error {
 	d.doorbell, d.bell, d.pool = d.arena.Doorbell(), bell, memreg.NewPool(file)
 	d.space = memreg.NewSpace(memreg.Owner{PID: os.Getpid(), KeyTable: d.arena.KeyTable(), Salt: opened.Salt, File: sys.NoFD})
 	d.hub = direct.NewHub(d.client, d.arena)
+	d.slowdown = int64(opened.Slowdown)
 	d.needMemory.Store(opened.NeedMemory)
 	d.crowded.Store(!opened.Direct)
 	d.waiters = newEventPipe(waitersEnd, waiters)

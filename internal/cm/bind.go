@@ -17,6 +17,7 @@ const (
 )
 
 type service struct {
+	host  int
 	space ctl.PortSpace
 	port  uint16
 }
@@ -43,15 +44,15 @@ func (id *ID) Bind(address netip.AddrPort) error {
 	if id.state != idle || id.binds {
 		return errs.Invalid("the identifier has an address already")
 	}
-	m, s := id.manager, service{id.Space, address.Port()}
+	m, s := id.manager, service{id.Host, id.Space, address.Port()}
 	if s.port != 0 && m.taken(s, address.Addr()) {
-		return errs.New(syscall.EADDRINUSE, "%v is in use on this daemon; choose another port, or 0 for any", address)
+		return errs.New(syscall.EADDRINUSE, "%v is in use on this host; choose another port, or 0 for any", address)
 	}
 	for start, i := rand.N(ephemerals), 0; s.port == 0; i++ {
 		if i == ephemerals {
 			return errs.New(syscall.EADDRNOTAVAIL, "all %d ports for connecting from are in use; close some identifiers", ephemerals)
 		}
-		if port := uint16(firstEphemeral + (start+i)%ephemerals); !m.taken(service{id.Space, port}, address.Addr()) {
+		if port := uint16(firstEphemeral + (start+i)%ephemerals); !m.taken(service{id.Host, id.Space, port}, address.Addr()) {
 			s.port = port
 		}
 	}
@@ -60,7 +61,7 @@ func (id *ID) Bind(address netip.AddrPort) error {
 }
 
 func (id *ID) unbind() {
-	if m, s := id.manager, (service{id.Space, id.Local.Port()}); id.binds {
+	if m, s := id.manager, (service{id.Host, id.Space, id.Local.Port()}); id.binds {
 		if m.bound[s] = slices.DeleteFunc(m.bound[s], func(other *ID) bool { return other == id }); len(m.bound[s]) == 0 {
 			delete(m.bound, s)
 		}
@@ -96,7 +97,7 @@ func (id *ID) Resolve(source netip.Addr, remote netip.AddrPort, path Path) error
 
 // findListener also reports whether any listens on the port, at whatever address.
 func (m *Manager) findListener(serviceID uint64, address netip.Addr, at *Port) (listener *ID, onPort bool) {
-	s := service{ctl.PortSpace(serviceID >> 16), uint16(serviceID)}
+	s := service{at.Host, ctl.PortSpace(serviceID >> 16), uint16(serviceID)}
 	for _, id := range m.bound[s] {
 		if id.state != listening || s.id() != serviceID {
 			continue

@@ -78,7 +78,7 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 	addressing := wire.Addressing{Source: id.Local, Destination: id.Remote.Addr()}
 	m, port := &id.request, id.Path.Port
 	*m = wire.CM{
-		Kind: kind, Transaction: rand.Uint64(), LocalID: id.number, Service: service{id.Space, id.Remote.Port()}.id(), PKey: defaultPKey,
+		Kind: kind, Transaction: rand.Uint64(), LocalID: id.number, Service: service{id.Host, id.Space, id.Remote.Port()}.id(), PKey: defaultPKey,
 		Private: append(addressing.Append(nil), p.PrivateData()...),
 	}
 	if !id.isLookup() {

@@ -24,12 +24,12 @@ const (
 
 // Port is one of the host's ports.
 type Port struct {
-	Index       int // among all of the host's
-	Device, Num int
-	GUID        ib.GUID
-	GID         ib.GID
-	LID         ib.LID // 0 on RoCE
-	MTU         ib.MTU
+	Index             int // among all of the daemon's
+	Host, Device, Num int
+	GUID              ib.GUID
+	GID               ib.GID
+	LID               ib.LID // 0 on RoCE
+	MTU               ib.MTU
 }
 
 // Path leads from a port to a peer's.
@@ -129,6 +129,7 @@ func (s state) String() string { return stateNames[s] }
 // ID is a communication identifier: a listener, or one end of a connection or of a lookup.
 type ID struct {
 	Space         ctl.PortSpace
+	Host          int // each has its own port numbers
 	Device        int // that it must use, or ctl.AnyDevice
 	Local, Remote netip.AddrPort
 	Path          Path
@@ -161,8 +162,8 @@ type Options struct {
 }
 
 // NewID returns an identifier with no address yet.
-func (m *Manager) NewID(space ctl.PortSpace, device int, user User) *ID {
-	return &ID{manager: m, Space: space, Device: device, user: user}
+func (m *Manager) NewID(space ctl.PortSpace, host, device int, user User) *ID {
+	return &ID{manager: m, Space: space, Host: host, Device: device, user: user}
 }
 
 // Route says where the identifier is.

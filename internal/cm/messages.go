@@ -120,7 +120,7 @@ func (id *ID) admit(from Path, request *wire.CM, addressing wire.Addressing) Ver
 		return Crowded
 	}
 	child := &ID{
-		manager: m, Space: id.Space, Device: from.Port.Device, Path: from, request: *request, state: asked, listener: id,
+		manager: m, Space: id.Space, Host: id.Host, Device: from.Port.Device, Path: from, request: *request, state: asked, listener: id,
 		Local: netip.AddrPortFrom(addressing.Destination, id.Local.Port()), Remote: addressing.Source,
 		peer: peerKey{Path: from, number: request.LocalID},
 	}

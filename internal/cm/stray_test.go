@@ -201,9 +201,9 @@ func TestRequestsThatAreRefused(t *testing.T) {
 		change func(*wire.CM)
 		reason uint16
 	}{
-		"another space":      {func(m *wire.CM) { m.Service = service{0x13f, serverPort}.id() }, ReasonNoService},
+		"another space":      {func(m *wire.CM) { m.Service = service{0, 0x13f, serverPort}.id() }, ReasonNoService},
 		"high service bits":  {func(m *wire.CM) { m.Service |= 1 << 40 }, ReasonNoService},
-		"a lookup's service": {func(m *wire.CM) { m.Service = service{udp, serverPort}.id() }, ReasonConsumer},
+		"a lookup's service": {func(m *wire.CM) { m.Service = service{0, udp, serverPort}.id() }, ReasonConsumer},
 		"UC":                 {func(m *wire.CM) { m.Transport = wire.UC }, ReasonTransport},
 		"a larger MTU":       {func(m *wire.CM) { m.MTU = ib.MTU2048 }, ReasonMTU},
 		"no MTU":             {func(m *wire.CM) { m.MTU = 0 }, ReasonMTU},

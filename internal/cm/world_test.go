@@ -192,7 +192,7 @@ func (h *host) newUser() *user {
 
 func (h *host) newID(space ctl.PortSpace) *user {
 	u := h.newUser()
-	u.ID = h.NewID(space, ctl.AnyDevice, u)
+	u.ID = h.NewID(space, 0, ctl.AnyDevice, u)
 	return u
 }
 

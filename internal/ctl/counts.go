@@ -10,6 +10,7 @@ type Counts struct {
 
 // DeviceCounts say what is open on a device now.
 type DeviceCounts struct {
+	Host            string            `json:"host,omitempty"` // empty without a fabric
 	Device          string            `json:"device"`
 	GUID            string            `json:"guid"`
 	Objects         map[string]uint64 `json:"objects"` // by kind
@@ -19,6 +20,7 @@ type DeviceCounts struct {
 // PortCounts say what has passed through a port since the daemon started. Bytes are those
 // of payloads. The direct lane counts as the packets that its data would have taken.
 type PortCounts struct {
+	Host      string `json:"host,omitempty"`
 	Device    string `json:"device"`
 	Port      int    `json:"port"`
 	Up        bool   `json:"up"`

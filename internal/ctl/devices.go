@@ -20,7 +20,15 @@ func Briefly(ctx context.Context, path string, calls func(*Client) error) error 
 	return c.During(ctx, func() error { return calls(c) })
 }
 
-// Devices lists the daemon's devices.
+// ChooseHost puts the connection on the named host, unless name is empty.
+func (c *Client) ChooseHost(name string) error {
+	if name == "" {
+		return nil
+	}
+	return c.Call(OpChooseHost, Text(name))
+}
+
+// Devices lists the devices of the connection's host.
 func (c *Client) Devices() ([]ib.DeviceInfo, error) {
 	var devices []ib.DeviceInfo
 	for count := 1; len(devices) < count; {
@@ -52,9 +60,15 @@ func (c *Client) FindDevice(name string) (index int, info ib.DeviceInfo, err err
 	return index, devices[index], nil
 }
 
-// SetPortState takes a port of the daemon at path up or down.
+// SetPortState takes a port of the daemon at path up or down. A device of another host than the first is "host3/hca0".
 func SetPortState(ctx context.Context, path, device string, port int, up bool) error {
 	return Briefly(ctx, path, func(c *Client) error {
+		if host, rest, found := strings.Cut(device, "/"); found {
+			if err := c.ChooseHost(host); err != nil {
+				return err
+			}
+			device = rest
+		}
 		index, _, err := c.FindDevice(device)
 		if err != nil {
 			return err

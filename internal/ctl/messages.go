@@ -112,6 +112,7 @@ type Open struct {
 // Opened answers Open.
 type Opened struct {
 	Salt       uint32 // of the key table
+	Slowdown   uint32 // what CLOCK_MONOTONIC is divided by for the device's clock
 	Direct     bool   // it may use the direct lane
 	NeedMemory bool   // send OpPassMemory before registering private memory
 }

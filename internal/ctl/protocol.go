@@ -73,6 +73,7 @@ const (
 	OpStartCapture                 // nothing; nothing, and the reading end of a pipe
 	OpStopCapture                  // nothing; nothing
 	OpPing                         // Ping; Pong, once an answer has come or the time is up
+	OpChooseHost                   // Text, the name of the host whose devices the connection sees in place of the first's; nothing
 	OpFabric                       // nothing; Blob, and a memory file that holds a fabric.Status as JSON
 	OpTrace                        // Trace; Blob, and a memory file that holds a fabric.Route as JSON
 	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event

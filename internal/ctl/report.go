@@ -21,6 +21,7 @@ type Report struct {
 
 // PortReport describes a port.
 type PortReport struct {
+	Host           string   `json:"host,omitempty"` // empty without a fabric
 	Device         string   `json:"device"`
 	Port           int      `json:"port"`
 	State          string   `json:"state"`
@@ -38,6 +39,7 @@ type PortReport struct {
 // ClientReport describes one opening of a device.
 type ClientReport struct {
 	PID      int    `json:"pid"`
+	Host     string `json:"host,omitempty"`
 	Device   string `json:"device"`
 	Direct   bool   `json:"direct"`
 	ByPID    bool   `json:"by_pid"` // its private memory is reached with process_vm_readv and process_vm_writev
@@ -51,6 +53,7 @@ type ClientReport struct {
 // MRReport describes a region.
 type MRReport struct {
 	PID     int    `json:"pid"`
+	Host    string `json:"host,omitempty"`
 	Device  string `json:"device"`
 	PD      uint32 `json:"pd"`
 	LKey    uint32 `json:"lkey"`
@@ -66,6 +69,7 @@ type MRReport struct {
 // CQReport describes a completion queue.
 type CQReport struct {
 	PID      int    `json:"pid"`
+	Host     string `json:"host,omitempty"`
 	Device   string `json:"device"`
 	Handle   uint32 `json:"handle"`
 	Depth    int    `json:"depth"`
@@ -77,6 +81,7 @@ type CQReport struct {
 // QPReport describes a queue pair.
 type QPReport struct {
 	PID         int    `json:"pid"`
+	Host        string `json:"host,omitempty"`
 	Device      string `json:"device"`
 	Port        int    `json:"port"` // 0 in RESET
 	Num         uint32 `json:"qpn"`

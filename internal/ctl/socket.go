@@ -1,9 +1,11 @@
 package ctl
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/softhca/softhca/internal/sys"
 )
@@ -12,11 +14,18 @@ import (
 const (
 	// SocketVariable names the daemon's socket.
 	SocketVariable = "HCAD_SOCKET"
+	// HostVariable names the host of the daemon's fabric that a process is on.
+	HostVariable = "HCAD_HOST"
 	// DirectVariable, if false, keeps a process off the direct lane.
 	DirectVariable = "HCAD_DIRECT"
 	// ExplainVariable, if 1, has the C libraries say on standard error why a call failed.
 	ExplainVariable = "HCAD_EXPLAIN"
 )
+
+// Host returns name, or else $HCAD_HOST. Empty means the first host.
+func Host(name string) string {
+	return strings.TrimSpace(cmp.Or(name, os.Getenv(HostVariable)))
+}
 
 // DefaultSocket returns where this user's daemon listens unless told otherwise.
 func DefaultSocket() string {

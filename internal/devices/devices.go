@@ -11,7 +11,7 @@ import (
 	"github.com/softhca/softhca/verbs"
 )
 
-type key struct{ socket, name string }
+type key struct{ socket, host, name string }
 
 var (
 	mu   sync.Mutex
@@ -19,9 +19,9 @@ var (
 )
 
 // Shared returns the process's opening of a device.
-func Shared(ctx context.Context, socket, name string) (*verbs.Device, error) {
+func Shared(ctx context.Context, socket, host, name string) (*verbs.Device, error) {
 	// No lock is held over a call, so that a stopped daemon holds up no user of another.
-	k := key{socket, name}
+	k := key{socket, host, name}
 	mu.Lock()
 	old := open[k]
 	mu.Unlock()
@@ -31,7 +31,7 @@ func Shared(ctx context.Context, socket, name string) (*verbs.Device, error) {
 			return old, nil
 		}
 	}
-	d, err := verbs.Open(ctx, name, &verbs.Config{Socket: socket})
+	d, err := verbs.Open(ctx, name, &verbs.Config{Socket: socket, Host: host})
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,9 @@ import (
 // Writer is one producer's end of a completion queue. One completion must be
 // published before the next is begun; all else is safe at any time.
 type Writer struct {
+	// Slowdown divides timestamps.
+	Slowdown int64
+
 	ring   cqRing
 	shared *cqShared
 	depth  uint64
@@ -24,7 +27,7 @@ type Writer struct {
 func (a Arena) Writer(l CQLayout, offset uint64, pipes [Listeners]sys.FD) Writer {
 	ring := a.cqRing(l, offset)
 	return Writer{
-		ring: ring, shared: at[cqShared](a, l.Offset), depth: uint64(l.Depth),
+		Slowdown: 1, ring: ring, shared: at[cqShared](a, l.Offset), depth: uint64(l.Depth),
 		next: atomic.LoadUint64(&ring.tail), handle: l.Handle, timed: l.Timestamps, pipes: pipes,
 	}
 }
@@ -56,7 +59,7 @@ func (w *Writer) Publish(count *uint64) {
 	next, sequence := w.next+1, *count
 	slot := w.ring.slot(w.next)
 	if slot.sequence = sequence; w.timed {
-		slot.Timestamp = sys.Monotonic()
+		slot.Timestamp = sys.Monotonic() / w.Slowdown
 	}
 	// Directory.Recover depends on this order.
 	sys.Release64(&slot.stamp, next)

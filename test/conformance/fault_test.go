@@ -223,7 +223,7 @@ func (f fault) provoke(w *world, a, b *end, op verbs.Opcode) {
 	state := b.query().State
 
 	behind := unsignaled(a.small(write))
-	if w.lane.roce && facts[op].fetches && f.status == verbs.StatusLocProtErr {
+	if (w.lane.roce || w.lane.packets) && facts[op].fetches && f.status == verbs.StatusLocProtErr {
 		behind.Flags |= verbs.SendFence // or it leaves before the answer shows the fault
 	}
 	a.postFailing(f.status, wr, behind, a.small(read))

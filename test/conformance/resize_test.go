@@ -24,7 +24,7 @@ var resizeCases = []testCase{
 		}
 		w.is(a.CQ.Resize(0), syscall.EINVAL, "CQE is 0")
 	}},
-	{"it comes after requests that were posted before it", setup{notOnRoCE: "their completions take a round trip"}, func(w *world, a, b *end) {
+	{"it comes after requests that were posted before it", setup{notInPackets: "their completions take a round trip"}, func(w *world, a, b *end) {
 		for range 200 {
 			a.post(a.small(write), a.small(write))
 			w.is(a.CQ.Resize(1), syscall.EINVAL, "holds 2 completions")

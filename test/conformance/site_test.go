@@ -27,6 +27,11 @@ func oneHost(t testing.TB, cfg hca.Config) [2]host {
 	return [2]host{fabric, fabric}
 }
 
+func strictHost(t testing.TB, cfg hca.Config) [2]host {
+	cfg.Strict = true
+	return oneHost(t, cfg)
+}
+
 func twoHosts(t testing.TB, cfg hca.Config) [2]host {
 	return [2]host{verbstest.NewRoCE(t, &cfg), verbstest.NewRoCE(t, &cfg)}
 }

@@ -12,10 +12,11 @@ import (
 
 // lane is a way for requests to travel.
 type lane struct {
-	name   string
-	direct bool // posters execute their own requests where they can
-	roce   bool // the ends are on two hosts, with UDP between them
-	lossy  bool
+	name    string
+	direct  bool // posters execute their own requests where they can
+	roce    bool // the ends are on two hosts, with UDP between them
+	lossy   bool
+	packets bool // go through the subnet one by one
 	// start returns the hosts of a and b.
 	start func(t testing.TB, cfg hca.Config) [2]host
 }
@@ -24,6 +25,7 @@ var lanes = []lane{
 	{name: "direct", direct: true, start: oneHost},
 	{name: "daemon", start: oneHost},
 	udpLane,
+	{name: "strict", packets: true, start: strictHost},
 }
 
 var udpLane = lane{name: "udp", roce: true, start: twoHosts}
@@ -33,9 +35,9 @@ func (l lane) memories() []memory {
 	switch {
 	case l.lossy:
 		return memories[:1]
-	case l.roce && testing.Short():
+	case (l.roce || l.packets) && testing.Short():
 		return memories[1:2]
-	case l.roce || testing.Short():
+	case l.roce || l.packets || testing.Short():
 		return memories[:2]
 	}
 	return memories
@@ -46,7 +48,7 @@ func (l lane) runs(s setup) bool {
 	if l.lossy && (s.notUnderLoss != "" || cmp.Or(s.kind, verbs.RC) != verbs.RC) {
 		return false
 	}
-	return !l.roce || s.notOnRoCE == ""
+	return (!l.roce || s.notOnRoCE == "") && (!l.roce && !l.packets || s.notInPackets == "")
 }
 
 // memory says which ends register the Go heap, in place of using AllocMR.
@@ -76,7 +78,7 @@ type setup struct {
 	host    *hca.Config
 	deviceB string
 	// These say why the case has no meaning on some lanes.
-	notOnRoCE, notUnderLoss string
+	notOnRoCE, notInPackets, notUnderLoss string
 }
 
 // private is the host of a case that closes a device, or changes a port.

@@ -335,24 +335,25 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_ALLOC_MW 39
 #define CTL_OP_ALLOC_PD 9
 #define CTL_OP_ATTACH_MCAST 33
-#define CTL_OP_CM_ACCEPT 55
-#define CTL_OP_CM_ADD_QUEUE 59
-#define CTL_OP_CM_BIND 51
-#define CTL_OP_CM_CONNECT 54
-#define CTL_OP_CM_CREATE 50
-#define CTL_OP_CM_DESTROY 65
-#define CTL_OP_CM_DISCONNECT 57
-#define CTL_OP_CM_ESTABLISH 63
-#define CTL_OP_CM_GROUP 58
-#define CTL_OP_CM_LISTEN 53
-#define CTL_OP_CM_MIGRATE 61
-#define CTL_OP_CM_NEXT_EVENT 49
-#define CTL_OP_CM_OPEN 48
-#define CTL_OP_CM_POST 62
-#define CTL_OP_CMQP_ATTR 64
-#define CTL_OP_CM_REJECT 56
-#define CTL_OP_CM_REMOVE_QUEUE 60
-#define CTL_OP_CM_RESOLVE 52
+#define CTL_OP_CM_ACCEPT 56
+#define CTL_OP_CM_ADD_QUEUE 60
+#define CTL_OP_CM_BIND 52
+#define CTL_OP_CM_CONNECT 55
+#define CTL_OP_CM_CREATE 51
+#define CTL_OP_CM_DESTROY 66
+#define CTL_OP_CM_DISCONNECT 58
+#define CTL_OP_CM_ESTABLISH 64
+#define CTL_OP_CM_GROUP 59
+#define CTL_OP_CM_LISTEN 54
+#define CTL_OP_CM_MIGRATE 62
+#define CTL_OP_CM_NEXT_EVENT 50
+#define CTL_OP_CM_OPEN 49
+#define CTL_OP_CM_POST 63
+#define CTL_OP_CMQP_ATTR 65
+#define CTL_OP_CM_REJECT 57
+#define CTL_OP_CM_REMOVE_QUEUE 61
+#define CTL_OP_CM_RESOLVE 53
+#define CTL_OP_CHOOSE_HOST 46
 #define CTL_OP_CLOSE 5
 #define CTL_OP_COUNT 41
 #define CTL_OP_CREATE_AH 30
@@ -371,7 +372,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_DETACH_MCAST 34
 #define CTL_OP_EXPLAIN_CALL 26
 #define CTL_OP_EXPLAIN_QP 22
-#define CTL_OP_FABRIC 46
+#define CTL_OP_FABRIC 47
 #define CTL_OP_HELLO 1
 #define CTL_OP_INSPECT 3
 #define CTL_OP_LAST_DROP 29
@@ -396,7 +397,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_SET_PORT 25
 #define CTL_OP_START_CAPTURE 43
 #define CTL_OP_STOP_CAPTURE 44
-#define CTL_OP_TRACE 47
+#define CTL_OP_TRACE 48
 #define CTL_SPACE_TCP 262
 #define CTL_SPACE_UDP 273
 #define CTL_ANY_DEVICE (-1)
@@ -405,6 +406,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_VERSION 1
 #define CTL_DIRECT_VARIABLE "HCAD_DIRECT"
 #define CTL_EXPLAIN_VARIABLE "HCAD_EXPLAIN"
+#define CTL_HOST_VARIABLE "HCAD_HOST"
 #define CTL_SOCKET_VARIABLE "HCAD_SOCKET"
 #define CTL_SYSTEM_SOCKET "/run/softhca/hcad.sock"
 
@@ -550,13 +552,15 @@ _Static_assert(sizeof(struct ctl_open) == 34, "layout");
 
 struct ctl_opened {
 	uint32_t salt;
+	uint32_t slowdown;
 	uint8_t direct;
 	uint8_t need_memory;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_opened, salt) == 0, "layout");
-_Static_assert(offsetof(struct ctl_opened, direct) == 4, "layout");
-_Static_assert(offsetof(struct ctl_opened, need_memory) == 5, "layout");
-_Static_assert(sizeof(struct ctl_opened) == 6, "layout");
+_Static_assert(offsetof(struct ctl_opened, slowdown) == 4, "layout");
+_Static_assert(offsetof(struct ctl_opened, direct) == 8, "layout");
+_Static_assert(offsetof(struct ctl_opened, need_memory) == 9, "layout");
+_Static_assert(sizeof(struct ctl_opened) == 10, "layout");
 
 struct ctl_region {
 	uint64_t addr;
