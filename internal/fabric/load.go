@@ -1,6 +1,9 @@
 package fabric
 
 import (
+	"errors"
+	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/softhca/softhca/internal/errs"
@@ -21,28 +24,43 @@ type Rule struct {
 }
 
 // Load reads a preset, or else the file of that name. Its errors match EINVAL.
-func Load(name string) (*File, error) {
+func Load(name string) (file *File, err error) {
 	kind, rest := words.Kind(name)
-	i, err := words.Find("preset", kind, topologyNames())
-	if err != nil {
-		return nil, errs.Invalid("there is no file %q, and %v", short(name), err)
+	preset, unknown := words.Find("preset", kind, topologyNames())
+	_, missing := os.Stat(name)
+	switch {
+	case unknown == nil && (rest == "" || missing != nil): // "mesh of four.toml" can be a file
+		if file, err = readPreset(topologies[preset], rest); err != nil {
+			return nil, located(short(name), err)
+		}
+	case missing != nil && !errors.Is(missing, fs.ErrPermission):
+		return nil, errs.Invalid("there is no file %.300q, and %v", name, unknown)
+	default:
+		if file, err = readFile(name); err != nil {
+			return nil, located(name, err)
+		}
 	}
-	f, err := readPreset(topologies[i], rest)
-	if err != nil {
-		return nil, located(short(name), err)
+	if file.Fabric != nil {
+		file.Fabric.Name = printable(strings.TrimSpace(name))
 	}
-	f.Name = printable(strings.TrimSpace(name))
-	return &File{Fabric: f}, nil
+	return file, nil
 }
 
-func readPreset(t topology, text string) (*Fabric, error) {
-	given, err := words.Settings(text, t.keys())
+func readPreset(t topology, text string) (*File, error) {
+	settings, err := readSettings(text, t.keys())
 	if err != nil {
 		return nil, err
 	}
+	f, err := t.generate(settings)
+	return &File{Fabric: f}, err
+}
+
+// readSettings reads "key=value,key=value" as a table.
+func readSettings(text string, keys []string) (*value, error) {
+	given, err := words.Settings(text, keys)
 	settings := &value{shape: table}
 	for _, s := range given {
 		settings.items = append(settings.items, &value{key: s.Key, text: s.Value})
 	}
-	return t.generate(settings)
+	return settings, err
 }
