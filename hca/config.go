@@ -3,6 +3,8 @@ package hca
 import (
 	"cmp"
 	"log/slog"
+	"math"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
@@ -89,6 +91,7 @@ func (c *Config) check() (s settings, err error) {
 	if err := s.loadFabric(); err != nil {
 		return s, err
 	}
+	s.Seed = cmp.Or(s.Seed, 1+rand.Uint64N(math.MaxUint32)) // short enough to type
 	s.Ports = cmp.Or(s.Ports, 1)
 	s.Devices = cmp.Or(s.Devices, max(len(s.Listen)/max(s.Ports, 1), 1))
 	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
@@ -138,6 +141,7 @@ func (s *settings) loadFabric() error {
 	if s.fabric = file.Fabric; s.fabric == nil {
 		return errs.Invalid("%q describes no hosts; if it is a file of faults, give it as a fault", s.Fabric)
 	}
+	s.Seed = cmp.Or(s.Seed, file.Seed)
 	return checkRange("the slowdown", int64(s.Slowdown), 1, fabric.MaxSlowdown)
 }
 
