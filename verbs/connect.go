@@ -7,11 +7,12 @@ import (
 )
 
 // ConnectConfig holds the attributes that Connect sets; [QPAttr] describes them.
-// Zero means zero, so start from DefaultConnectConfig. UC uses only the first two.
+// Zero means zero, so start from DefaultConnectConfig. UC uses only the first three.
 type ConnectConfig struct {
 	_               [0]func()
 	AccessFlags     Access
-	PathMTU         MTU // 0 means the smaller of the two ports' MTUs
+	PathMTU         MTU   // 0 means the smaller of the two ports' MTUs
+	SL              uint8 // the service level, which picks a virtual lane
 	Timeout         AckTimeout
 	RetryCount      int
 	RNRRetry        int
@@ -70,8 +71,10 @@ func (qp *QP) Connect(peer Endpoint, cfg *ConnectConfig) error {
 	case cfg == nil:
 		cfg = DefaultConnectConfig()
 	}
+	av := peer.AHAttr(int(qp.port.Load()))
+	av.SL = cfg.SL
 	return qp.makeReady(doing, QPAttr{
-		AccessFlags: cfg.AccessFlags, AV: peer.AHAttr(int(qp.port.Load())), DestQPN: peer.QPN, RQPSN: peer.PSN,
+		AccessFlags: cfg.AccessFlags, AV: av, DestQPN: peer.QPN, RQPSN: peer.PSN,
 		PathMTU: cmp.Or(cfg.PathMTU, min(qp.Endpoint().MTU, peer.MTU)),
 		Timeout: cfg.Timeout, RetryCount: cfg.RetryCount, RNRRetry: cfg.RNRRetry, MinRNRTimer: cfg.MinRNRTimer,
 		MaxRdAtomic: cfg.MaxRdAtomic, MaxDestRdAtomic: cfg.MaxDestRdAtomic,
