@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -22,6 +23,8 @@ type Config struct {
 	// Devices are dealt to the ranks in turn, and stay open. By default Init opens the daemon's
 	// first, and Run starts a private daemon.
 	Devices []*verbs.Device
+	// Daemon configures the private daemon of Run: its fabric, slowdown, faults and strict mode, for example.
+	Daemon *hca.Config
 
 	// InlineLimit is the longest packet that rides in its work request: by default and at most, 256 B.
 	InlineLimit int // HCAMPI_INLINE_LIMIT

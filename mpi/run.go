@@ -70,6 +70,9 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	if n < 1 || n > maxGoroutineRanks {
 		return invalid("Run has %d ranks; it needs 1 to %d", n, maxGoroutineRanks)
 	}
+	if settled.Daemon != nil && len(settled.Devices) > 0 {
+		return invalid("the Config has Devices, so Run starts no Daemon; leave one of them out")
+	}
 	err = runTeam(ctx, n, settled, main)
 	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && !errors.Is(err, ErrAborted) {
 		return aborted(err)
@@ -79,7 +82,7 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 
 func runTeam(ctx context.Context, n int, settled Config, main func(*Comm) error) error {
 	if len(settled.Devices) == 0 {
-		host, err := hca.Start(nil)
+		host, err := hca.Start(settled.Daemon)
 		if err != nil {
 			return fmt.Errorf("mpi: %w", err)
 		}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -51,14 +50,12 @@ func (d *daemon) start(o *options, socket string) (err error) {
 			return err
 		}
 	}
-	d.Host, err = hca.Start(&hca.Config{
+	d.Host, err = o.emulation.Start(hca.Config{
 		Socket: socket, Logger: d.log, NoDirect: !o.direct, System: o.system,
 		Listen: o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
 		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, MemlockLimit: uint64(o.memlock),
 	})
-	if errors.Is(err, syscall.EINVAL) {
-		return cmp.Or(errors.Unwrap(err), err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	if d.metrics != nil {

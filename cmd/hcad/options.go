@@ -17,16 +17,18 @@ type options struct {
 	socket              string
 	direct, system      bool
 	level               logLevel
-	devices, ports, mtu positive
+	devices, ports, mtu cli.Positive
 	pkeys               pkeyList
 	memlock             cli.Size
 
 	listen    []string
 	allow     prefixList
-	workers   positive
+	workers   cli.Positive
 	cmTimeout time.Duration
 	capture   string
 	metrics   string
+
+	emulation cli.Emulation
 }
 
 // define adds the flags to cmd. The commands differ in their default for the
@@ -47,6 +49,7 @@ func (o *options) define(cmd *cobra.Command, socketUsage string) {
 	flags.DurationVar(&o.cmTimeout, "cm-timeout", 30*time.Second, "how long rdma_cm repeats a message that gets no answer")
 	flags.StringVar(&o.capture, "capture", "", "write all packets to this pcap `file`")
 	flags.StringVar(&o.metrics, "metrics", "", "serve /metrics for Prometheus, and /healthz, at this `address`, such as 127.0.0.1:9791")
+	o.emulation.Define(cmd)
 }
 
 // publicSocket returns where a daemon listens that clients must find by themselves.

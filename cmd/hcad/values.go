@@ -25,21 +25,6 @@ func (l *logLevel) Set(text string) error {
 	return nil
 }
 
-// positive is a number as a flag. It refuses 0, which hca.Config would take for the default.
-type positive int
-
-func (p positive) String() string { return strconv.Itoa(int(p)) }
-func (positive) Type() string     { return "number" }
-
-func (p *positive) Set(text string) error {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 {
-		return errors.New("it must be a whole number above 0")
-	}
-	*p = positive(n)
-	return nil
-}
-
 // pkeyList is P_Keys as a flag, which can be repeated.
 type pkeyList []ib.PKey
 

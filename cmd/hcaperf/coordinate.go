@@ -23,8 +23,8 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error
 		}
 	}()
 	socket := os.Getenv(ctl.SocketVariable)
-	if socket == "" && o.path != "udp" {
-		host, err := hca.Start(nil)
+	if socket == "" && o.path != "udp" || o.emulation.Emulates() {
+		host, err := o.emulation.Start(hca.Config{})
 		if err != nil {
 			return err
 		}

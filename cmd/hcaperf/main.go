@@ -58,6 +58,7 @@ anywhere, until it is interrupted.`,
 	flags.BoolVar(&o.events, "events", false, "sleep on a completion channel, in place of polling")
 	flags.IntVar(&o.idleQPs, "idle-qps", 0, "connect this many more queue pairs, use each once, and leave them idle")
 	flags.BoolVar(&o.json, "json", false, "print a JSON object on a line for each test")
+	o.emulation.Define(root)
 	root.AddCommand(&cobra.Command{
 		Use: workerCommand, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return work(cmd.Context()) },

@@ -31,6 +31,7 @@ type options struct {
 	serve, connect                   string
 	duration                         time.Duration
 	link                             linkOptions
+	emulation                        cli.Emulation
 }
 
 // job is one test at one size.
@@ -71,6 +72,8 @@ func (o *options) check(sized bool) error {
 		return cli.Usage("--mtu and --loss need --path udp, --serve or --connect")
 	case o.serve+o.connect != "" && o.link != linkOptions{} && os.Getenv(ctl.SocketVariable) != "":
 		return cli.Usage("--mtu and --loss are for a private daemon; unset %s, or leave them out", ctl.SocketVariable)
+	case o.path == "udp" && o.emulation.Emulates():
+		return cli.Usage("--fabric, --slowdown, --fault, --seed and --strict are for one private daemon, so not for UDP; there, use --loss")
 	case o.connect != "" && o.size > largestServed:
 		return cli.Usage("--size is %d; with --connect it must be 1 to %d", o.size, largestServed)
 	case !(o.link.Loss >= 0 && o.link.Loss < 100):

@@ -14,6 +14,7 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/internal/stall"
@@ -68,10 +69,12 @@ func keep(opts options, program []string, orders <-chan order) error {
 	j.server = pmi.NewServer(opts.ranks, func() { offer(j.barrier, struct{}{}) })
 	signal.Notify(j.childEnds, unix.SIGCHLD)
 
-	if err := j.start(opts.ranks, program); errors.Is(err, unix.EMFILE) {
+	if err := j.start(opts, program); errors.Is(err, unix.EMFILE) {
 		j.end(&verdict{1, err.Error() + `; raise "ulimit -n", or run fewer ranks`})
 	} else if errors.Is(err, errCannotRun) {
 		j.end(&verdict{child.StartStatus(err), err.Error()})
+	} else if cli.IsUsage(err) {
+		j.end(&verdict{2, err.Error()})
 	} else if err != nil {
 		j.end(&verdict{1, err.Error()})
 	}
@@ -88,7 +91,7 @@ func offer[T any](to chan<- T, value T) {
 	}
 }
 
-func (j *job) start(size int, program []string) error {
+func (j *job) start(opts options, program []string) error {
 	path, err := child.Find(program[0])
 	if err != nil {
 		return fmt.Errorf("%w %s: %w%s", errCannotRun, program[0], errors.Unwrap(err), pathHint(program[0]))
@@ -96,8 +99,8 @@ func (j *job) start(size int, program []string) error {
 	if j.departures, err = newDepartures(); err != nil {
 		return err
 	}
-	if os.Getenv(ctl.SocketVariable) == "" {
-		if err := j.startDaemon(); err != nil {
+	if os.Getenv(ctl.SocketVariable) == "" || opts.emulation.Emulates() {
+		if err := j.startDaemon(opts.emulation); err != nil {
 			return err
 		}
 	}
@@ -107,7 +110,7 @@ func (j *job) start(size int, program []string) error {
 	}
 	defer nothing.Close()
 	var monitors []io.ReadWriter
-	for stdin := os.Stdin; len(j.ranks) < size; stdin = nothing {
+	for stdin := os.Stdin; len(j.ranks) < opts.ranks; stdin = nothing {
 		if err := j.startRank(path, program, stdin); err != nil {
 			return err
 		}
@@ -125,13 +128,13 @@ func pathHint(name string) string {
 	return "; for the one in this directory, give ./" + name
 }
 
-func (j *job) startDaemon() error {
+func (j *job) startDaemon(emulation cli.Emulation) error {
 	from, log, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	j.output.forward(from, &stream{to: j.output.stderr})
-	j.host, err = hca.Start(&hca.Config{Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+	j.host, err = emulation.Start(hca.Config{Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
 	if err == nil {
 		j.variables[ctl.SocketVariable] = j.host.Socket()
 	}

@@ -19,6 +19,7 @@ const maxRanks = 256
 type options struct {
 	ranks      int
 	trace, tag bool
+	emulation  cli.Emulation
 }
 
 func main() {
@@ -27,7 +28,8 @@ func main() {
 		Use:   "hcarun -np N [flags] PROGRAM [ARG...]",
 		Short: "Run the ranks of an MPI job on this machine",
 		Long: `hcarun runs N copies of a program, and serves them PMI-1. They use the daemon at
-$HCAD_SOCKET or, without that variable, a private one.
+$HCAD_SOCKET or, without that variable, a private one. --fabric, --slowdown,
+--fault, --seed and --strict always give them a private one.
 
 Output is forwarded by whole lines, and rank 0 gets the standard input. Signals
 are passed on: SIGUSR1 makes MPI ranks print their pending calls, and a second
@@ -51,19 +53,24 @@ code if it aborted, 127 if it was not found, and 126 if it could not be run.`,
 	flags.IntVarP(&opts.ranks, "np", "n", 0, "run `N` ranks, up to 256; also -np")
 	flags.BoolVar(&opts.tag, "tag-output", false, "begin each line of output with its rank, as in \"[3] \"")
 	flags.BoolVar(&opts.trace, "trace", false, "have MPI ranks print each message's protocol, their waiting time and their cache hits")
+	opts.emulation.Define(root)
 	flags.SetInterspersed(false) // what follows PROGRAM is PROGRAM's
-	root.SetArgs(respell(os.Args[1:]))
+	root.SetArgs(respell(root, os.Args[1:]))
 	cli.Main(root)
 }
 
-// respell turns the -np that MPI's users know into --np, up to the program's name.
-func respell(args []string) []string {
+// respell turns the flags that MPI's users write with one dash, such as -np, into ours, up to the program's name.
+func respell(cmd *cobra.Command, args []string) []string {
 	args = slices.Clone(args)
 	for i := 0; i < len(args) && strings.HasPrefix(args[i], "-") && args[i] != "--"; i++ {
-		if args[i] == "-np" || strings.HasPrefix(args[i], "-np=") {
+		name, _, valued := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		flag := cmd.Flags().Lookup(name)
+		if flag != nil && !strings.HasPrefix(args[i], "--") {
 			args[i] = "-" + args[i]
+		} else if len(name) == 1 {
+			flag = cmd.Flags().ShorthandLookup(name)
 		}
-		if args[i] == "--np" || args[i] == "-n" {
+		if flag != nil && flag.NoOptDefVal == "" && !valued {
 			i++ // its value
 		}
 	}
