@@ -1,7 +1,10 @@
 // Hcactl looks at and steers a running hcad.
 //
 //	hcactl devices|qps|mrs|cqs|errors [--json]
-//	hcactl port up|down [DEVICE [PORT]]
+//	hcactl topology [--svg]
+//	hcactl route FROM TO
+//	hcactl top
+//	hcactl port up|down [[HOST/]DEVICE [PORT]]
 package main
 
 import (
@@ -43,6 +46,7 @@ is locked, and only as far as the owner's "ulimit -l" allows.`,
 packet that was dropped, cm for a connection that failed, and client for trouble
 with a process.`,
 			func(r *ctl.Report) []ctl.ErrorReport { return r.Errors }, show.Errors),
+		topologyCommand(socket), routeCommand(socket), topCommand(socket),
 		portCommand(socket), pingCommand(socket), captureCommand(socket),
 	)
 	cli.Main(root)
@@ -71,11 +75,11 @@ func listCommand[Row any](socket *string, name, short, legend string, part func(
 
 func portCommand(socket *string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "port up|down [DEVICE [PORT]]",
+		Use:   "port up|down [[HOST/]DEVICE [PORT]]",
 		Short: "Take a port up or down",
 		Long: `Take a port up or down: by default, port 1 of the first device. Its clients get
 PORT_ACTIVE or PORT_ERR. Once "down" has returned, nothing passes through the port.`,
-		Example: "  hcactl port down\n  hcactl port up hca1 2",
+		Example: "  hcactl port down\n  hcactl port up hca1 2\n  hcactl port down host3/hca0 1",
 		Args:    cobra.MaximumNArgs(3),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			words := []string{"", "", "1"}

@@ -16,9 +16,9 @@ const none = "-"
 
 // Ports returns a table with a row for each port.
 func Ports(ports []ctl.PortReport) string {
-	t := newTable("DEVICE PORT STATE LID MTU GUID GIDS PKEYS BAD_PKEYS BAD_QKEYS")
+	t := newTable("HOST DEVICE PORT STATE LID MTU GUID GIDS PKEYS BAD_PKEYS BAD_QKEYS")
 	for _, p := range ports {
-		t.row(p.Device, p.Port, p.State, p.LID, p.MTU, p.GUID, strings.Join(p.GIDs, ","), strings.Join(p.PKeys, ","),
+		t.row(p.Host, p.Device, p.Port, p.State, p.LID, p.MTU, p.GUID, strings.Join(p.GIDs, ","), strings.Join(p.PKeys, ","),
 			p.BadPKeys, p.QKeyViolations)
 	}
 	return t.String()
@@ -26,7 +26,7 @@ func Ports(ports []ctl.PortReport) string {
 
 // QPs returns a table of queue pairs. Below each is whatever keeps it from working.
 func QPs(qps []ctl.QPReport) string {
-	t := newTable("PID DEVICE PORT QPN TYPE STATE PEER SENDS RECVS DIRECT DAEMON RNR_NAKS TIMEOUTS DROPS")
+	t := newTable("PID HOST DEVICE PORT QPN TYPE STATE PEER SENDS RECVS DIRECT DAEMON RNR_NAKS TIMEOUTS DROPS")
 	for _, q := range qps {
 		peer, receives := none, fmt.Sprintf("%d/%d", q.Receives, q.RecvDepth)
 		if q.PeerAddress != "" {
@@ -37,7 +37,7 @@ func QPs(qps []ctl.QPReport) string {
 		if q.SRQ {
 			receives += "(srq)"
 		}
-		t.row(q.PID, q.Device, unlessZero(q.Port), ib.QPN(q.Num), q.Type, q.State, peer, fmt.Sprintf("%d/%d", q.Sends, q.SendDepth),
+		t.row(q.PID, q.Host, q.Device, unlessZero(q.Port), ib.QPN(q.Num), q.Type, q.State, peer, fmt.Sprintf("%d/%d", q.Sends, q.SendDepth),
 			receives, q.Direct, q.Daemon, q.RNRNAKs, q.Timeouts, q.Drops)
 		t.note("waiting", q.Waiting)
 		t.note("last drop", q.LastDrop)
@@ -48,13 +48,13 @@ func QPs(qps []ctl.QPReport) string {
 
 // MRs returns a table of regions.
 func MRs(mrs []ctl.MRReport) string {
-	t := newTable("PID DEVICE PD LKEY RKEY ADDRESS LENGTH MEMORY LOCKED WINDOWS ACCESS")
+	t := newTable("PID HOST DEVICE PD LKEY RKEY ADDRESS LENGTH MEMORY LOCKED WINDOWS ACCESS")
 	for _, mr := range mrs {
 		memory := "private"
 		if mr.Shared {
 			memory = "shared"
 		}
-		t.row(mr.PID, mr.Device, mr.PD, ib.LKey(mr.LKey), ib.RKey(mr.RKey), fmt.Sprintf("%#x", mr.Addr), mr.Length,
+		t.row(mr.PID, mr.Host, mr.Device, mr.PD, ib.LKey(mr.LKey), ib.RKey(mr.RKey), fmt.Sprintf("%#x", mr.Addr), mr.Length,
 			memory, yesOrNo(mr.Locked), mr.Windows, strings.ReplaceAll(mr.Access, "Access", ""))
 	}
 	return t.String()
@@ -62,9 +62,9 @@ func MRs(mrs []ctl.MRReport) string {
 
 // CQs returns a table of completion queues.
 func CQs(cqs []ctl.CQReport) string {
-	t := newTable("PID DEVICE CQ DEPTH UNPOLLED QPS OVERRUN")
+	t := newTable("PID HOST DEVICE CQ DEPTH UNPOLLED QPS OVERRUN")
 	for _, cq := range cqs {
-		t.row(cq.PID, cq.Device, cq.Handle, cq.Depth, cq.Unpolled, cq.QPs, yesOrNo(cq.Overrun))
+		t.row(cq.PID, cq.Host, cq.Device, cq.Handle, cq.Depth, cq.Unpolled, cq.QPs, yesOrNo(cq.Overrun))
 	}
 	return t.String()
 }

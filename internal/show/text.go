@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -11,14 +12,14 @@ import (
 )
 
 // table is aligned rows, each of which may have notes below it. Explanations are
-// notes, because they are too long for a column.
+// notes, because they are too long for a column. The zero table has no heads, and takes no notes.
 type table struct {
-	rows  []string
+	rows  [][]string
 	notes map[int]string // by row
 }
 
 func newTable(heads string) *table {
-	return &table{rows: []string{strings.ReplaceAll(heads, " ", "\t")}, notes: map[int]string{}}
+	return &table{rows: [][]string{strings.Fields(heads)}, notes: map[int]string{}}
 }
 
 func (t *table) row(cells ...any) {
@@ -26,7 +27,7 @@ func (t *table) row(cells ...any) {
 	for i, cell := range cells {
 		texts[i] = harmless(fmt.Sprint(cell))
 	}
-	t.rows = append(t.rows, strings.Join(texts, "\t"))
+	t.rows = append(t.rows, texts)
 }
 
 // note adds a line below the latest row, unless text is empty.
@@ -36,10 +37,23 @@ func (t *table) note(label, text string) {
 	}
 }
 
+// lines leaves out the HOST column if it is empty, as it is without a fabric.
+func (t *table) lines() (lines []string) {
+	host := slices.Index(t.rows[0], "HOST")
+	unused := t.notes != nil && host >= 0 && !slices.ContainsFunc(t.rows[1:], func(row []string) bool { return row[host] != "" })
+	for _, row := range t.rows {
+		if unused {
+			row = slices.Concat(row[:host], row[host+1:])
+		}
+		lines = append(lines, strings.Join(row, "\t"))
+	}
+	return lines
+}
+
 func (t *table) String() string {
 	var aligned, out strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(w, strings.Join(t.rows, "\n")) // a Builder cannot fail
+	_, _ = io.WriteString(w, strings.Join(t.lines(), "\n")) // a Builder cannot fail
 	_ = w.Flush()
 	for i, line := range strings.Split(aligned.String(), "\n") {
 		out.WriteString(line + "\n" + t.notes[i])
