@@ -99,7 +99,7 @@ func (s *session) open(c *call, request ctl.Open) error {
 	})
 	s.client, a.clients = cl, append(a.clients, cl)
 	s.user.log.Debug("device opened", "device", d, "pid", cl.pid, "direct", cl.direct)
-	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID, Slowdown: uint32(a.config.Slowdown)})
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
 }
 
 // signalPipe returns both ends of a pipe for a client, and a writing end for the daemon.

@@ -87,9 +87,10 @@ func (s *session) queryDevice(c *call, request ctl.Index) error {
 		MaxCQ: maxCQ, MaxCQE: maxCQE, MaxQP: ring.MaxQPs, MaxQPWR: maxQPWR, MaxSGE: maxSGE, MaxInlineData: maxInline,
 		MaxQPRdAtomic: qp.MaxRdAtomic, AtomicCap: ib.AtomicHCA, MaxRegistered: s.adapter.maxRegistered(),
 		Devices: uint32(len(s.host.devices)), MaxMW: memreg.MaxRegions, MaxAH: maxAH, MaxSRQ: maxSRQ, MaxSRQWR: maxQPWR,
-		MaxCompChannels: maxChannels, MaxMcastGroups: maxMemberships,
+		MaxCompChannels: maxChannels, MaxMcastGroups: maxMemberships, Slowdown: uint32(s.adapter.config.Slowdown),
 	}
 	copy(info.Name[:], d.name)
+	copy(info.Host[:], d.host.name)
 	return c.reply(info)
 }
 
@@ -103,8 +104,8 @@ func (cl *client) queryPort(c *call, request ctl.Index) error {
 		index = uint32(p.link.Index)
 	}
 	return c.reply(ctl.Port{
-		Interface: index,
-		State:     p.state(), LinkLayer: p.linkLayer(), MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
+		Interface: index, Link: cl.adapter.speedOf(p),
+		State: p.state(), LinkLayer: p.linkLayer(), MaxMTU: ib.MTU4096, ActiveMTU: p.mtu, LID: p.lid,
 		MaxMsgSize: rules.MaxMessage, GIDTableLen: uint32(len(p.gids)), PKeyTableLen: uint32(len(p.pkeys)),
 		BadPKeys: p.counts.drops[udp.BadPKey], QKeyViolations: p.counts.qkeyViolations,
 	})

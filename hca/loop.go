@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/cm"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/spin"
@@ -115,7 +116,7 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 	if len(a.links) > 0 {
 		a.lastQPN = rand.N[ib.QPN](1 << 16) // so that a restarted daemon's peers do not reach new queue pairs
 	}
-	a.manager = cm.NewManager(a, cfg.CMTimeout)
+	a.manager = cm.NewManager(a, cluster.Stretch(cfg.CMTimeout, cfg.Slowdown))
 	a.acceptAgain.fire = a.resumeAccepting
 	return a, nil
 }

@@ -68,6 +68,8 @@ type PortAttr struct {
 	MaxMsgSize   uint32
 	GIDTableLen  int
 	PKeyTableLen int
+	// Rate is the Gb/s of data that its link on an emulated fabric carries, or 0 if links take no time.
+	Rate float64
 	// Packets that the port has dropped for their partition or their Q_Key.
 	BadPKeys, QKeyViolations uint64
 }
@@ -87,6 +89,8 @@ const (
 type DeviceInfo struct {
 	_               [0]func()
 	Name            string
+	Host            string // of an emulated fabric; empty if the daemon has none
+	Slowdown        int    // of that fabric's clock, which the device follows; otherwise 1
 	GUID            GUID
 	Ports           int // numbered from 1
 	MaxMRSize       uint64

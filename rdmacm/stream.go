@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/verbs"
 )
@@ -198,12 +199,17 @@ func (c *Conn) Close() error {
 	return c.failed("close", errors.Join(err, c.release()))
 }
 
+// stretch lengthens a limit on a fabric whose clock is slowed.
+func (c *Conn) stretch(limit time.Duration) time.Duration {
+	return cluster.Stretch(limit, c.id.device.Info().Slowdown)
+}
+
 func (c *Conn) awaitDelivery() error {
 	f, patience := &c.flow, linger
 	if f.peerStage == stageClosed {
 		patience = courtesy
 	}
-	for c.writable.setDeadline(time.Now().Add(patience)); ; c.writable.Wait() {
+	for c.writable.setDeadline(time.Now().Add(c.stretch(patience))); ; c.writable.Wait() {
 		switch {
 		case f.stageSent == stageClosed && int32(c.completed-c.lastMessage) >= 0:
 			return nil

@@ -117,7 +117,7 @@ func (l *StreamListener) admit(c *Conn) {
 func (l *StreamListener) handshake(c *Conn) error {
 	ctx, giveUp := context.WithCancel(l.open)
 	defer giveUp()
-	defer time.AfterFunc(handshakeGrace, func() {
+	defer time.AfterFunc(c.stretch(handshakeGrace), func() {
 		select {
 		case <-l.crowded:
 			giveUp()

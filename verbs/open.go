@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"strconv"
@@ -82,7 +83,7 @@ func (d *Device) open(name string) error {
 	if err != nil {
 		return err
 	}
-	d.info, d.embedded = info, d.client.Embedded()
+	d.info, d.host, d.embedded = info, cmp.Or(info.Host, d.host), d.client.Embedded()
 	request := ctl.Open{Device: int64(index), Namespaces: sys.OwnNamespaces()}
 	if request.Direct, err = directAllowed(); err != nil {
 		return err
@@ -103,7 +104,7 @@ func (d *Device) open(name string) error {
 	d.doorbell, d.bell, d.pool = d.arena.Doorbell(), bell, memreg.NewPool(file)
 	d.space = memreg.NewSpace(memreg.Owner{PID: os.Getpid(), KeyTable: d.arena.KeyTable(), Salt: opened.Salt, File: sys.NoFD})
 	d.hub = direct.NewHub(d.client, d.arena)
-	d.slowdown = int64(opened.Slowdown)
+	d.slowdown = int64(info.Slowdown)
 	d.needMemory.Store(opened.NeedMemory)
 	d.crowded.Store(!opened.Direct)
 	d.waiters = newEventPipe(waitersEnd, waiters)

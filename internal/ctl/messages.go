@@ -28,9 +28,11 @@ type Blob struct{ Length uint64 }
 // Device is an ib.DeviceInfo.
 type Device struct {
 	Name                                  [64]byte
+	Host                                  [256]byte // 64 characters; empty without a fabric
 	GUID                                  ib.GUID
 	MaxMRSize, MaxRegistered              uint64
 	Devices                               uint32 // on the host
+	Slowdown                              uint32 // what CLOCK_MONOTONIC is divided by for the device's clock
 	MaxMW, MaxAH, MaxSRQ, MaxSRQWR        uint32
 	MaxCompChannels, MaxMcastGroups       uint32
 	Ports, MaxPD, MaxMR, MaxCQ, MaxCQE    uint32
@@ -43,6 +45,7 @@ type Device struct {
 func (d *Device) Info() ib.DeviceInfo {
 	return ib.DeviceInfo{
 		Name: string(bytes.TrimRight(d.Name[:], "\x00")), GUID: d.GUID, Ports: int(d.Ports), MaxMRSize: d.MaxMRSize,
+		Host: string(bytes.TrimRight(d.Host[:], "\x00")), Slowdown: int(d.Slowdown),
 		MaxPD: int(d.MaxPD), MaxMR: int(d.MaxMR), MaxCQ: int(d.MaxCQ), MaxCQE: int(d.MaxCQE),
 		MaxQP: int(d.MaxQP), MaxQPWR: int(d.MaxQPWR), MaxSGE: int(d.MaxSGE), MaxInlineData: int(d.MaxInlineData),
 		MaxQPRdAtomic: int(d.MaxQPRdAtomic), AtomicCap: d.AtomicCap, MaxRegistered: d.MaxRegistered,
@@ -61,6 +64,13 @@ type Port struct {
 	GIDTableLen, PKeyTableLen uint32
 	BadPKeys, QKeyViolations  uint64
 	Interface                 uint32 // the index of a RoCE port's
+	Link                      PortSpeed
+}
+
+// PortSpeed describes a port's link.
+type PortSpeed struct {
+	Megabits            uint32 // of data in a second; 0 if it takes no time
+	Speed, Width, Lanes uint8  // as in struct ibv_port_attr
 }
 
 // Attr returns p in its public form.
@@ -68,7 +78,7 @@ func (p *Port) Attr() ib.PortAttr {
 	return ib.PortAttr{
 		State: p.State, LinkLayer: p.LinkLayer, MaxMTU: p.MaxMTU, ActiveMTU: p.ActiveMTU, LID: p.LID,
 		MaxMsgSize: p.MaxMsgSize, GIDTableLen: int(p.GIDTableLen), PKeyTableLen: int(p.PKeyTableLen),
-		BadPKeys: p.BadPKeys, QKeyViolations: p.QKeyViolations,
+		BadPKeys: p.BadPKeys, QKeyViolations: p.QKeyViolations, Rate: float64(p.Link.Megabits) / 1000,
 	}
 }
 
@@ -112,7 +122,6 @@ type Open struct {
 // Opened answers Open.
 type Opened struct {
 	Salt       uint32 // of the key table
-	Slowdown   uint32 // what CLOCK_MONOTONIC is divided by for the device's clock
 	Direct     bool   // it may use the direct lane
 	NeedMemory bool   // send OpPassMemory before registering private memory
 }

@@ -96,15 +96,16 @@ func TestQPAttrKeepsEveryField(t *testing.T) {
 
 func TestPublicFormsKeepEveryField(t *testing.T) {
 	device, port := filled[ctl.Device](), filled[ctl.Port]()
-	device.Name = [64]byte{'h', 'c', 'a'}
+	device.Name, device.Host, port.Link.Megabits = [64]byte{'h', 'c', 'a'}, [256]byte{'h'}, 2500
+	converted := map[string]string{"Name": "hca", "Host": "h", "Rate": "2.5"}
 	for _, forms := range [][2]any{{device, device.Info()}, {port, port.Attr()}} {
 		for field, value := range reflect.ValueOf(forms[1]).Fields() {
 			if !field.IsExported() {
 				continue
 			}
 			want := fmt.Sprint(reflect.ValueOf(forms[0]).FieldByName(field.Name))
-			if field.Name == "Name" {
-				want = "hca"
+			if text, is := converted[field.Name]; is {
+				want = text
 			}
 			if got := fmt.Sprint(value); got != want {
 				t.Errorf("%T.%s is %q, want %q", forms[1], field.Name, got, want)

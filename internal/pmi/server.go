@@ -44,7 +44,7 @@ type Outcome struct {
 
 // NewServer returns a server that calls entered whenever a rank has begun to wait in a barrier.
 func NewServer(size int, entered func()) *Server {
-	mapping := map[string]string{"PMI_process_mapping": fmt.Sprintf("(vector,(0,1,%d))", size)}
+	mapping := map[string]string{mappingKey: fmt.Sprintf("(vector,(0,1,%d))", size)}
 	return &Server{size: size, entered: entered, values: mapping, waiting: map[int]conn{}}
 }
 

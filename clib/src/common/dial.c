@@ -93,6 +93,14 @@ static void set_patience(int fd, int seconds)
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
 }
 
+static int choose_host(struct connection *c, char why[MAX_WORDS])
+{
+	const char *name = setting(CTL_HOST_VARIABLE);
+	if (!name || !name[strspn(name, " \t\r\n")])
+		return 0;
+	return hca_call(c, &(struct call){.op = CTL_OP_CHOOSE_HOST, .request = name, .request_size = strnlen(name, MAX_WORDS), .words = why});
+}
+
 static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 {
 	struct ctl_hello hello = {CTL_VERSION};
@@ -105,8 +113,8 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 	} else if (!trusted(c->fd, path)) {
 		strcpy(why, "it belongs to another user, and is not in a directory that root gave to that user; start your own hcad");
 		error = EACCES;
-	} else {
-		error = hca_call(c, &(struct call){.op = CTL_OP_HELLO, REQUEST(hello), .words = why});
+	} else if (!(error = hca_call(c, &(struct call){.op = CTL_OP_HELLO, REQUEST(hello), .words = why}))) {
+		error = choose_host(c, why);
 	}
 	set_patience(c->fd, 0);
 	return error;

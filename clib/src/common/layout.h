@@ -446,10 +446,12 @@ _Static_assert(sizeof(struct ctl_handle) == 4, "layout");
 
 struct ctl_device {
 	uint8_t name[64];
+	uint8_t host[256];
 	uint64_t guid;
 	uint64_t max_mr_size;
 	uint64_t max_registered;
 	uint32_t devices;
+	uint32_t slowdown;
 	uint32_t max_mw;
 	uint32_t max_ah;
 	uint32_t max_srq;
@@ -469,28 +471,42 @@ struct ctl_device {
 	uint8_t atomic_cap;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_device, name) == 0, "layout");
-_Static_assert(offsetof(struct ctl_device, guid) == 64, "layout");
-_Static_assert(offsetof(struct ctl_device, max_mr_size) == 72, "layout");
-_Static_assert(offsetof(struct ctl_device, max_registered) == 80, "layout");
-_Static_assert(offsetof(struct ctl_device, devices) == 88, "layout");
-_Static_assert(offsetof(struct ctl_device, max_mw) == 92, "layout");
-_Static_assert(offsetof(struct ctl_device, max_ah) == 96, "layout");
-_Static_assert(offsetof(struct ctl_device, max_srq) == 100, "layout");
-_Static_assert(offsetof(struct ctl_device, max_srqwr) == 104, "layout");
-_Static_assert(offsetof(struct ctl_device, max_comp_channels) == 108, "layout");
-_Static_assert(offsetof(struct ctl_device, max_mcast_groups) == 112, "layout");
-_Static_assert(offsetof(struct ctl_device, ports) == 116, "layout");
-_Static_assert(offsetof(struct ctl_device, max_pd) == 120, "layout");
-_Static_assert(offsetof(struct ctl_device, max_mr) == 124, "layout");
-_Static_assert(offsetof(struct ctl_device, max_cq) == 128, "layout");
-_Static_assert(offsetof(struct ctl_device, max_cqe) == 132, "layout");
-_Static_assert(offsetof(struct ctl_device, max_qp) == 136, "layout");
-_Static_assert(offsetof(struct ctl_device, max_qpwr) == 140, "layout");
-_Static_assert(offsetof(struct ctl_device, max_sge) == 144, "layout");
-_Static_assert(offsetof(struct ctl_device, max_inline_data) == 148, "layout");
-_Static_assert(offsetof(struct ctl_device, max_qp_rd_atomic) == 152, "layout");
-_Static_assert(offsetof(struct ctl_device, atomic_cap) == 156, "layout");
-_Static_assert(sizeof(struct ctl_device) == 157, "layout");
+_Static_assert(offsetof(struct ctl_device, host) == 64, "layout");
+_Static_assert(offsetof(struct ctl_device, guid) == 320, "layout");
+_Static_assert(offsetof(struct ctl_device, max_mr_size) == 328, "layout");
+_Static_assert(offsetof(struct ctl_device, max_registered) == 336, "layout");
+_Static_assert(offsetof(struct ctl_device, devices) == 344, "layout");
+_Static_assert(offsetof(struct ctl_device, slowdown) == 348, "layout");
+_Static_assert(offsetof(struct ctl_device, max_mw) == 352, "layout");
+_Static_assert(offsetof(struct ctl_device, max_ah) == 356, "layout");
+_Static_assert(offsetof(struct ctl_device, max_srq) == 360, "layout");
+_Static_assert(offsetof(struct ctl_device, max_srqwr) == 364, "layout");
+_Static_assert(offsetof(struct ctl_device, max_comp_channels) == 368, "layout");
+_Static_assert(offsetof(struct ctl_device, max_mcast_groups) == 372, "layout");
+_Static_assert(offsetof(struct ctl_device, ports) == 376, "layout");
+_Static_assert(offsetof(struct ctl_device, max_pd) == 380, "layout");
+_Static_assert(offsetof(struct ctl_device, max_mr) == 384, "layout");
+_Static_assert(offsetof(struct ctl_device, max_cq) == 388, "layout");
+_Static_assert(offsetof(struct ctl_device, max_cqe) == 392, "layout");
+_Static_assert(offsetof(struct ctl_device, max_qp) == 396, "layout");
+_Static_assert(offsetof(struct ctl_device, max_qpwr) == 400, "layout");
+_Static_assert(offsetof(struct ctl_device, max_sge) == 404, "layout");
+_Static_assert(offsetof(struct ctl_device, max_inline_data) == 408, "layout");
+_Static_assert(offsetof(struct ctl_device, max_qp_rd_atomic) == 412, "layout");
+_Static_assert(offsetof(struct ctl_device, atomic_cap) == 416, "layout");
+_Static_assert(sizeof(struct ctl_device) == 417, "layout");
+
+struct ctl_port_speed {
+	uint32_t megabits;
+	uint8_t speed;
+	uint8_t width;
+	uint8_t lanes;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_port_speed, megabits) == 0, "layout");
+_Static_assert(offsetof(struct ctl_port_speed, speed) == 4, "layout");
+_Static_assert(offsetof(struct ctl_port_speed, width) == 5, "layout");
+_Static_assert(offsetof(struct ctl_port_speed, lanes) == 6, "layout");
+_Static_assert(sizeof(struct ctl_port_speed) == 7, "layout");
 
 struct ctl_port {
 	uint8_t state;
@@ -504,6 +520,7 @@ struct ctl_port {
 	uint64_t bad_pkeys;
 	uint64_t qkey_violations;
 	uint32_t interface;
+	struct ctl_port_speed link;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_port, state) == 0, "layout");
 _Static_assert(offsetof(struct ctl_port, link_layer) == 1, "layout");
@@ -516,7 +533,8 @@ _Static_assert(offsetof(struct ctl_port, pkey_table_len) == 14, "layout");
 _Static_assert(offsetof(struct ctl_port, bad_pkeys) == 18, "layout");
 _Static_assert(offsetof(struct ctl_port, qkey_violations) == 26, "layout");
 _Static_assert(offsetof(struct ctl_port, interface) == 34, "layout");
-_Static_assert(sizeof(struct ctl_port) == 38, "layout");
+_Static_assert(offsetof(struct ctl_port, link) == 38, "layout");
+_Static_assert(sizeof(struct ctl_port) == 45, "layout");
 
 struct ctl_event {
 	uint32_t pending;
@@ -552,15 +570,13 @@ _Static_assert(sizeof(struct ctl_open) == 34, "layout");
 
 struct ctl_opened {
 	uint32_t salt;
-	uint32_t slowdown;
 	uint8_t direct;
 	uint8_t need_memory;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_opened, salt) == 0, "layout");
-_Static_assert(offsetof(struct ctl_opened, slowdown) == 4, "layout");
-_Static_assert(offsetof(struct ctl_opened, direct) == 8, "layout");
-_Static_assert(offsetof(struct ctl_opened, need_memory) == 9, "layout");
-_Static_assert(sizeof(struct ctl_opened) == 10, "layout");
+_Static_assert(offsetof(struct ctl_opened, direct) == 4, "layout");
+_Static_assert(offsetof(struct ctl_opened, need_memory) == 5, "layout");
+_Static_assert(sizeof(struct ctl_opened) == 6, "layout");
 
 struct ctl_region {
 	uint64_t addr;

@@ -52,7 +52,11 @@ static uint64_t nanoseconds(clockid_t clock)
 	return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
-static uint64_t read_wallclock(struct ibv_cq_ex *ex) { return extended(ex)->timestamp - nanoseconds(CLOCK_MONOTONIC) + nanoseconds(CLOCK_REALTIME); }
+// Timestamps are on the fabric's clock, and the wall's is never slowed.
+static uint64_t read_wallclock(struct ibv_cq_ex *ex)
+{
+	return extended(ex)->timestamp * context_of(ex->context)->info.slowdown - nanoseconds(CLOCK_MONOTONIC) + nanoseconds(CLOCK_REALTIME);
+}
 
 struct ibv_cq_ex *hca_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {

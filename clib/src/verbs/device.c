@@ -148,12 +148,11 @@ int hca_query_device_ex(struct ibv_context *context, const struct ibv_query_devi
 
 int hca_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	(void)context;
 	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return EINVAL;
 	// As on adapters, the clock's ticks are all in tv_nsec.
 	struct timespec now;
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	values->raw_clock = (struct timespec){.tv_nsec = now.tv_sec * 1000000000 + now.tv_nsec};
+	values->raw_clock = (struct timespec){.tv_nsec = (now.tv_sec * 1000000000 + now.tv_nsec) / context_of(context)->info.slowdown};
 	return 0;
 }

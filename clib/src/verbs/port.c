@@ -17,8 +17,7 @@ bool hca_is_roce(struct ibv_context *context, uint8_t port)
 
 int hca_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size)
 {
-	// No link is timed. Programs that choose by speed see 4x EDR.
-	enum { WIDTH_4X = 2, SPEED_EDR = 32, PHYSICAL_DISABLED = 3, PHYSICAL_UP = 5, ONE_LANE = 1, MANAGER_LID = 1 };
+	enum { PHYSICAL_DISABLED = 3, PHYSICAL_UP = 5, MANAGER_LID = 1 };
 	struct ctl_port p;
 	int error = query(context, port, &p);
 	if (error)
@@ -28,7 +27,7 @@ int hca_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_at
 		.state = p.state, .max_mtu = p.max_mtu, .active_mtu = p.active_mtu, .gid_tbl_len = p.gid_table_len, .pkey_tbl_len = p.pkey_table_len,
 		.port_cap_flags = IBV_PORT_CM_SUP | (roce ? IBV_PORT_IP_BASED_GIDS : 0), .max_msg_sz = p.max_msg_size,
 		.bad_pkey_cntr = p.bad_pkeys, .qkey_viol_cntr = p.qkey_violations, .lid = p.lid, .sm_lid = roce ? 0 : MANAGER_LID,
-		.max_vl_num = ONE_LANE, .active_width = WIDTH_4X, .active_speed = SPEED_EDR,
+		.max_vl_num = p.link.lanes, .active_width = p.link.width, .active_speed = p.link.speed,
 		.phys_state = p.state == IBV_PORT_ACTIVE ? PHYSICAL_UP : PHYSICAL_DISABLED,
 		.link_layer = p.link_layer, .flags = roce ? IBV_QPF_GRH_REQUIRED : 0,
 	};
