@@ -21,8 +21,8 @@ func (f fabric) pingPong(t *testing.T, provider, endpoint string, bytes int) {
 	})
 }
 
-// lostItsGoodbye reports a known fault, whose cause is not: on ofi_rxm, about one run in fifty has
-// all of its rounds checked and answered, and then has a request flushed as the peer disconnects.
+// lostItsGoodbye reports a race within ofi_rxm. An end that hears of its peer's disconnecting before it has polled
+// its last completion closes its queue pair, and itself calls that request flushed, although it has succeeded.
 func lostItsGoodbye(t *testing.T, p *rig.Process) bool {
 	lost := slices.Contains(p.Args, "verbs;ofi_rxm") && strings.Contains(p.Written(), " =5 ") &&
 		strings.Contains(p.Written(), "cq_readerr: work request flushed")
