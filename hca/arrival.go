@@ -62,6 +62,8 @@ func (a *adapter) arrive(p *port, packets []udp.Packet) int {
 	switch {
 	case !p.up:
 		p.counts.drops[udp.PortDown]++
+	case a.isCutOff(p):
+		p.counts.drops[udp.InjectedLoss]++
 	case first.Destination.IsMulticast():
 		a.arriveAtGroup(p, first)
 	case first.Opcode >= wire.OpcodeWhyDropped:

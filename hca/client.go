@@ -57,6 +57,7 @@ type client struct {
 	closing bool // it takes no more calls and no more packets
 	dead    bool // its process executes nothing any more
 	freed   bool
+	broken  error // by a fault of its device
 }
 
 func (s *session) open(c *call, request ctl.Open) error {

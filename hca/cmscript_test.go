@@ -136,6 +136,10 @@ func (s *cmScript) manage() {
 		s.try(op, ctl.SetMishaps{Port: 1})
 	case ctl.OpChooseHost:
 		s.try(op, ctl.Text("host0"))
+	case ctl.OpAddFault: // none that could harm the bystanders
+		s.try(op, ctl.Text(pick(s.script, "duplicate:opcode=cm,count=2", "delay:by=1us,for=1ms", "drop:rate=2", "down:link=nowhere")))
+	case ctl.OpRemoveFault:
+		s.try(op, ctl.Handle{Handle: uint32(s.next(3))})
 	case ctl.OpTrace:
 		s.try(op, ctl.Trace{From: int64(s.next(3)), To: int64(s.next(3))})
 	case ctl.OpPing:

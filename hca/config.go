@@ -80,6 +80,7 @@ type settings struct {
 	Config
 	fabric *fabric.Fabric // the plain one, unless timed
 	timed  bool
+	rules  []fabric.Rule // of all files and of Faults
 	mtu    ib.MTU
 	places []udp.Place // by port; nil on InfiniBand
 }
@@ -89,6 +90,9 @@ func (c *Config) check() (s settings, err error) {
 		s.Config = *c
 	}
 	if err := s.loadFabric(); err != nil {
+		return s, err
+	}
+	if err := s.loadFaults(); err != nil {
 		return s, err
 	}
 	s.Seed = cmp.Or(s.Seed, 1+rand.Uint64N(math.MaxUint32)) // short enough to type
@@ -141,7 +145,7 @@ func (s *settings) loadFabric() error {
 	if s.fabric = file.Fabric; s.fabric == nil {
 		return errs.Invalid("%q describes no hosts; if it is a file of faults, give it as a fault", s.Fabric)
 	}
-	s.Seed = cmp.Or(s.Seed, file.Seed)
+	s.Seed, s.rules = cmp.Or(s.Seed, file.Seed), file.Faults
 	return checkRange("the slowdown", int64(s.Slowdown), 1, fabric.MaxSlowdown)
 }
 

@@ -26,7 +26,8 @@ type completionQueue struct {
 	spareRings []int
 
 	overrun      bool
-	news, urgent bool // since the last announcement
+	broken       error // by a fault, which counts as an overrun
+	news, urgent bool  // since the last announcement
 }
 
 // cqRoom is a completion queue's shared memory, which a resize replaces.
@@ -150,7 +151,7 @@ func (cq *completionQueue) resize(depth uint32) error {
 		}
 	}
 	if cq.overrun {
-		return errs.Invalid("it has overrun; make a new one")
+		return errs.Invalid("it has overrun or failed; make a new one")
 	}
 	if unpolled := cq.directory.Unpolled(); unpolled > int(depth) {
 		return errs.Invalid("it holds %d completions, which do not fit %d entries; poll first", unpolled, depth)
@@ -246,18 +247,22 @@ func (cl *client) overrunCQ(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	cq.fail()
+	if cq.fail(); cq.broken != nil {
+		return cq.broken
+	}
 	return c.reply()
 }
 
 // fail makes an overrun queue unusable, and takes its queue pairs with it.
 func (cq *completionQueue) fail() {
-	if cq.overrun {
-		return
+	if !cq.overrun {
+		cq.failFor(errs.New(ib.StatusFatalErr, "the completion queue of %d entries overran; poll more often, or make the queue as deep as the work queues that feed it",
+			cq.layout.Depth))
 	}
+}
+
+func (cq *completionQueue) failFor(why error) {
 	cq.overrun = true
-	why := errs.New(ib.StatusFatalErr, "the completion queue of %d entries overran; poll more often, or make the queue as deep as the work queues that feed it",
-		cq.layout.Depth)
 	cq.client.raise(event{ib.EventCQErr, cq.layout.Handle, why})
 	for q := range cq.users {
 		q.fail(why)

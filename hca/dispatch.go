@@ -27,6 +27,9 @@ var sessionHandlers = map[ctl.Op]handler[*session]{
 	ctl.OpChooseHost:   decoding((*session).chooseHost),
 	ctl.OpFabric:       decoding((*session).describeFabric),
 	ctl.OpTrace:        decoding((*session).trace),
+	ctl.OpAddFault:     decoding((*session).addFault),
+	ctl.OpRemoveFault:  decoding((*session).removeFault),
+	ctl.OpListFaults:   decoding((*session).listFaults),
 	ctl.OpQueryDevice:  decoding((*session).queryDevice),
 	ctl.OpInspect:      decoding((*session).inspect),
 	ctl.OpSetPort:      decoding((*session).setPort),
@@ -99,6 +102,9 @@ var cmHandlers = map[ctl.Op]handler[*cmChannel]{
 func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {
 	if !s.greeted && op != ctl.OpHello {
 		return errs.New(syscall.EPROTO, "the first request must be a hello")
+	}
+	if err := s.injectedFailure(op, body); err != nil {
+		return err
 	}
 	if handle, found := sessionHandlers[op]; found {
 		return handle(s, c, body)

@@ -54,7 +54,7 @@ func (cl *client) withdrawEvents() {
 
 func (cl *client) has(e event) bool {
 	switch e.kind {
-	case ib.EventPortActive, ib.EventPortErr:
+	case ib.EventPortActive, ib.EventPortErr, ib.EventDeviceFatal:
 		return true
 	case ib.EventCQErr:
 		return cl.cqs[e.object] != nil

@@ -120,5 +120,6 @@ func (f *flow) wrap(packet *qp.Packet) *subnet.Packet {
 	if p.To, p.Level, p.began = f.Port, f.Level, *began; remote != nil {
 		p.To = remote.node
 	}
+	a.depart(p)
 	return &p.Packet
 }

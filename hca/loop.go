@@ -68,6 +68,7 @@ type adapter struct {
 	answering    []*queuePair // have had packets from this batch
 
 	model
+	faults faults
 
 	now      time.Duration
 	timers   timers
@@ -118,6 +119,10 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 	}
 	a.manager = cm.NewManager(a, cluster.Stretch(cfg.CMTimeout, cfg.Slowdown))
 	a.acceptAgain.fire = a.resumeAccepting
+	if err := a.startFaults(); err != nil {
+		a.shutDown()
+		return nil, err
+	}
 	return a, nil
 }
 

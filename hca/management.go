@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/softhca/softhca/ib"
@@ -13,7 +14,8 @@ import (
 type letter struct {
 	from, to *port
 	mad      []byte
-	by       *user // may be nil
+	by       *user      // may be nil
+	far      netip.Addr // in place of to, for one that faults see on its way to the network
 }
 
 func userBehind(u cm.User) *user {
@@ -35,7 +37,9 @@ func (a *adapter) SendCM(path cm.Path, m *wire.CM, by cm.User) {
 	from, av := a.ports[path.Port.Index], path.AV()
 	switch to := a.locate(from, &av); {
 	case to.remote != nil:
-		a.post(letter{from, to.remote, m.Append(nil), userBehind(by)})
+		a.post(letter{from: from, to: to.remote, mad: m.Append(nil), by: userBehind(by)})
+	case to.isFar() && a.faults.needPackets():
+		a.post(letter{from: from, far: to.far.Peer, mad: m.Append(nil), by: userBehind(by)})
 	case to.isFar():
 		a.sendManagement(from, to.far.Peer, m, userBehind(by))
 	}
@@ -50,7 +54,8 @@ func (a *adapter) post(l letter) {
 		l.from.counts.drops[udp.Backlog]++
 	default:
 		p := a.newParcel(len(l.mad))
-		p.To, p.letter = l.to.node, &l
+		p.To, p.letter = cmp.Or(l.to, l.from).node, &l
+		a.depart(p)
 		a.subnet.Send(flow, &p.Packet)
 	}
 }

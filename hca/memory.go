@@ -24,8 +24,9 @@ type protectionDomain struct {
 
 type region struct {
 	memreg.Region
-	pd     *protectionDomain
-	locked bool
+	pd       *protectionDomain
+	locked   bool
+	replaced bool // by a new registration, after which its client ends it
 }
 
 // pinned returns what hardware would lock for the region: whole pages, unless they come on demand.
@@ -134,7 +135,7 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	if err != nil {
 		return err
 	}
-	r := &region{memreg.Region(request.Region), pd, request.Locked}
+	r := &region{Region: memreg.Region(request.Region), pd: pd, locked: request.Locked}
 	inUse := cl.user.registered[cl.pid]
 	if old := cl.regions[request.Replaces]; old != nil && inUse <= cl.adapter.maxRegistered() {
 		inUse -= old.pinned()
@@ -149,6 +150,9 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	var keys ctl.Keys
 	if keys.LKey, keys.RKey, err = cl.registry.Register(r.Region); err != nil {
 		return err
+	}
+	if old := cl.regions[request.Replaces]; old != nil {
+		old.replaced = true
 	}
 	cl.regions[keys] = r
 	cl.account(r.pinned())

@@ -35,7 +35,9 @@ func (a *adapter) startModel() {
 	a.modelled, a.pace.timer.fire = a.needsModel(), a.judgePace
 }
 
-func (a *adapter) needsModel() bool { return a.config.timed || a.config.Strict }
+func (a *adapter) needsModel() bool {
+	return a.config.timed || a.config.Strict || a.faults.needPackets()
+}
 
 // setTime takes in a reading of the clock.
 func (a *adapter) setTime(now time.Duration) {

@@ -102,7 +102,7 @@ func (a *adapter) carryToGroup(from *queuePair, p *qp.Packet) (copies int) {
 	members, address := a.groups[port.group(av.GRH.DGID, av.DLID)], wire.Address(av.GRH.DGID)
 	switch {
 	case port.link != nil && address.Is4() == port.address.Is4():
-		if !a.transmit(from, udp.Route{Peer: address, TOS: av.GRH.TrafficClass}, p) || !port.up {
+		if !a.keptFrom(nil, from, p) && !a.transmit(from, udp.Route{Peer: address, TOS: av.GRH.TrafficClass}, p) || !port.up {
 			return 1
 		}
 	case len(members) > 0:
@@ -117,7 +117,7 @@ func (a *adapter) carryToGroup(from *queuePair, p *qp.Packet) (copies int) {
 	}
 	a.captureForMembers(from, address, members, p)
 	for _, to := range members {
-		if port.up && to.home.up && !a.subnet.Reaches(port.node, to.home.node) {
+		if port.up && to.home.up && !a.subnet.Reaches(port.node, to.home.node) || a.keptFrom(to.home, from, p) {
 			continue
 		}
 		if a.deliver(from, to, p) == qp.Unreadable {

@@ -171,7 +171,7 @@ func (a *adapter) transmit(from *queuePair, to udp.Route, p *qp.Packet) bool {
 		a.notify(port, to, wire.OpcodeWhyRefused, from.dest, &p.Header, p.Why, from.client.user)
 	}
 	a.lastPacket = a.now
-	if err := port.link.Send(a.now, to, from.run(p), a.tap(from.client.user, nil)); err != nil {
+	if err := port.link.Send(a.now, to, from.run(p), a.wireTap(from.client.user)); err != nil {
 		p.Why = err
 		from.machine.SourceFailed(p)
 		a.schedule(from)
@@ -192,7 +192,7 @@ func (q *queuePair) run(p *qp.Packet) *udp.Run {
 func (a *adapter) sendOwn(from *port, to udp.Route, h *wire.Header, payload []byte, u *user) {
 	if h.PKey = defaultPKey; from.up {
 		a.lastPacket = a.now
-		_ = from.link.Send(a.now, to, udp.Single(h, payload), a.tap(u, nil)) // the daemon's memory can always be read
+		_ = from.link.Send(a.now, to, udp.Single(h, payload), a.wireTap(u)) // the daemon's memory can always be read
 	}
 }
 

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/softhca/softhca/ib"
@@ -25,6 +26,7 @@ type parcel struct {
 	data   []byte
 	span   [1]memreg.Span
 	began  moment // when its message did
+	fate
 }
 
 func (a *adapter) sparesFor(size int) *[]*parcel {
@@ -53,35 +55,54 @@ func (a *adapter) recycle(p *parcel) {
 	}
 }
 
-// The three methods below make the adapter the subnet.Owner of its subnet.
+// Crosses, Arrived and Lost make the adapter the subnet.Owner of its subnet.
 
-func (a *adapter) Crosses(*subnet.Packet, int) bool { return true }
+func (a *adapter) Crosses(packet *subnet.Packet, link int) bool {
+	p := packet.Cargo.(*parcel)
+	a.judge(p, link)
+	return p.dropped == nil
+}
 
 func (a *adapter) Arrived(packet *subnet.Packet) {
 	p := packet.Cargo.(*parcel)
 	a.clock, a.arrived = a.subnet.Now(), true
-	if p.letter != nil {
-		a.mail = append(a.mail, *p.letter)
+	if a.config.timed && p.letter == nil && p.packet.Opcode.Shape().Last {
+		a.notePace(p.began)
+	}
+	if p.isStruck() || len(a.faults.partitions) > 0 {
+		a.meetFate(p)
 	} else {
-		if a.config.timed && p.packet.Opcode.Shape().Last {
-			a.notePace(p.began)
-		}
-		a.carry(p.flow.sender, &p.packet)
+		a.handOver(p, &p.packet)
 	}
 	a.recycle(p)
 }
 
 func (a *adapter) Lost(packet *subnet.Packet, why subnet.Loss, link int) {
 	p, to := packet.Cargo.(*parcel), a.ports[packet.To]
-	switch {
+	from, _ := a.ends(p)
+	switch culprit := cmp.Or(p.dropped, a.portHolder(from), a.holder(link), a.portHolder(to)); {
+	case culprit != nil:
+		a.loseTo(culprit, p)
 	case p.letter != nil:
-		p.letter.from.counts.drops[udp.Unreachable]++
-	case !p.flow.sender.port.up || !to.up: // which stops it there, and says so
+		from.counts.drops[udp.Unreachable]++
+	case !from.up || !to.up: // which stops it there, and says so
 		a.carry(p.flow.sender, &p.packet)
 	case why == subnet.LinkDown:
 		p.flow.sender.lost(udp.Unreachable, &p.packet, fmt.Errorf("link %s went down while it waited there", a.config.fabric.LinkName(link)))
 	default:
-		p.flow.sender.lost(udp.Unreachable, &p.packet, noPath(p.flow.sender.port, to))
+		a.loseForNoPath(p.flow.sender, to, &p.packet)
 	}
 	a.recycle(p)
+}
+
+// handOver gives a parcel's letter, or else packet, to its receiver or to the network.
+func (a *adapter) handOver(p *parcel, packet *qp.Packet) {
+	switch l := p.letter; {
+	case l == nil:
+		a.carry(p.flow.sender, packet)
+	case l.to == nil:
+		a.sendOwn(l.from, udp.Route{Peer: l.far}, managementHeader(), l.mad, l.by)
+	default:
+		a.mail = append(a.mail, *l)
+	}
 }

@@ -27,6 +27,7 @@ type port struct {
 	// It is up while it has a link that is. Being disabled takes that down.
 	up, linked, disabled bool
 	management           subnet.Flow // of its connection manager
+	letters              uint64      // of that one's that faults have seen
 	manager              cm.Port
 	counts               portCounts
 

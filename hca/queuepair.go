@@ -33,6 +33,7 @@ type queuePair struct {
 	machine        *qp.Machine
 	timer          timer
 	flow           *flow // nil until it has used the subnet
+	luck           luck
 
 	queues
 	path
@@ -67,7 +68,7 @@ type path struct {
 	level uint8 // of service
 }
 
-var errOverrun = errs.Invalid("its completion queue has overrun; make a new one")
+var errOverrun = errs.Invalid("its completion queue has overrun or failed; make a new one")
 
 func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	a := cl.adapter
@@ -105,6 +106,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: a.burst(),
 		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()),
 	})
+	q.luck = a.newLuck(cl.device.host)
 	q.timer.fire = func() { a.schedule(q) }
 
 	if len(cl.freeSlots) == 0 {
@@ -196,6 +198,7 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 	if err := q.machine.Modify(attr, mask, q.checkPath); err != nil {
 		return err
 	}
+	q.luck.modified(&attr, mask)
 	if attr = q.machine.Attr(); attr.State == ib.StateReset {
 		q.client.arena.zero(q.room)
 		q.queues, q.lastDrop, q.refusal = a.newQueues(), nil, nil

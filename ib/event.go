@@ -11,7 +11,7 @@ const (
 	EventQPAccessErr      EventType = 3  // a queue pair refused an access, and is in ERR
 	EventCommEst          EventType = 4  // the first packet reached a connected queue pair in RTR
 	EventSQDrained        EventType = 5  // a queue pair in SQD has finished what it had begun
-	EventDeviceFatal      EventType = 8  // the device is unusable: its daemon has gone
+	EventDeviceFatal      EventType = 8  // the device is unusable: its daemon has gone, or a fault has struck it
 	EventPortActive       EventType = 9  // a port came up
 	EventPortErr          EventType = 10 // a port went down
 	EventSRQLimitReached  EventType = 15 // a shared receive queue fell below its limit

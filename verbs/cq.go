@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -189,7 +190,9 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 
 func (cq *CQ) reportOverrun() error {
 	// The daemon may not know yet. If it has gone, the overrun is still the first thing that went wrong.
-	_ = cq.device.client.Call(ctl.OpOverrunCQ, cq.id)
+	if err := cq.device.client.Call(ctl.OpOverrunCQ, cq.id); errors.Is(err, syscall.EIO) {
+		return failed(err, "poll") // a fault broke it
+	}
 	return errs.New(syscall.EOVERFLOW, "verbs: poll: the completion queue overran its %d entries, and is unusable; "+
 		"poll more often, or make it as deep as the work queues that feed it", cq.CQE())
 }

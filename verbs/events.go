@@ -62,6 +62,8 @@ func (d *Device) resolve(e ctl.Event, words ctl.Text) (event AsyncEvent, open bo
 	switch e.Type {
 	case EventPortActive, EventPortErr:
 		event.Port, open = int(e.Object), true
+	case EventDeviceFatal:
+		open = true
 	case EventCQErr:
 		event.CQ, open = d.cqs[e.Object]
 	case EventSRQLimitReached:

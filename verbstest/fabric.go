@@ -17,6 +17,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
@@ -34,6 +35,8 @@ type Fabric struct {
 	host   *hca.Host
 	roce   bool
 	closed closedQPs
+
+	seedLogged atomic.Bool
 
 	mu      sync.Mutex
 	objects []interface{ Close() error } // closed last to first
@@ -53,6 +56,7 @@ func New(t testing.TB, cfg *hca.Config) *Fabric {
 	f.host, err = hca.Start(&own)
 	f.check(err)
 	t.Cleanup(f.cleanUp)
+	f.logSeed(own.Strict)
 	return f
 }
 
@@ -155,7 +159,7 @@ func (f *Fabric) cleanUp() {
 		f.closeDevices()
 		f.check(f.host.Close())
 	}()
-	if f.t.Failed() {
+	if f.endFaults(); f.t.Failed() {
 		f.logTables()
 	}
 	for i := len(f.objects) - 1; i >= 0; i-- {

@@ -5,6 +5,7 @@
 //	hcactl route FROM TO
 //	hcactl top
 //	hcactl port up|down [[HOST/]DEVICE [PORT]]
+//	hcactl fault add|list|remove|clear
 package main
 
 import (
@@ -47,7 +48,7 @@ packet that was dropped, cm for a connection that failed, and client for trouble
 with a process.`,
 			func(r *ctl.Report) []ctl.ErrorReport { return r.Errors }, show.Errors),
 		topologyCommand(socket), routeCommand(socket), topCommand(socket),
-		portCommand(socket), pingCommand(socket), captureCommand(socket),
+		portCommand(socket), faultCommand(socket), pingCommand(socket), captureCommand(socket),
 	)
 	cli.Main(root)
 }

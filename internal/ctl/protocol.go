@@ -76,6 +76,9 @@ const (
 	OpChooseHost                   // Text, the name of the host whose devices the connection sees in place of the first's; nothing
 	OpFabric                       // nothing; Blob, and a memory file that holds a fabric.Status as JSON
 	OpTrace                        // Trace; Blob, and a memory file that holds a fabric.Route as JSON
+	OpAddFault                     // Text, a rule; Handle, once it holds
+	OpRemoveFault                  // Handle; nothing
+	OpListFaults                   // nothing; Blob, and a memory file that holds Faults as JSON
 	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
 	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle

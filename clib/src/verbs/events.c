@@ -11,6 +11,8 @@ static bool resolve(struct context *c, const struct ctl_event *from, struct ibv_
 	case IBV_EVENT_PORT_ERR:
 		event->element.port_num = (int)from->object;
 		return true;
+	case IBV_EVENT_DEVICE_FATAL:
+		return true;
 	case IBV_EVENT_CQ_ERR:
 		if ((e = hca_find(&c->cqs, from->object)))
 			event->element.cq = &container_of(e, struct cq, entry)->ibv;
