@@ -11,11 +11,11 @@ groups:
           description: Its clients' requests fail or hang. See its log.
 
       - alert: SofthcaPortDown
-        expr: node_infiniband_state_id != 4 and on (instance, device, port) softhca_port_info
+        expr: node_infiniband_state_id != 4 and on (instance, host, device, port) softhca_port_info
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.device }} port {{ $labels.port }} at {{ $labels.instance }} is down"
+          summary: "{{ with $labels.host }}{{ . }}/{{ end }}{{ $labels.device }} port {{ $labels.port }} at {{ $labels.instance }} is down"
           description: '"hcactl port up" brings it back.'
 
       - alert: SofthcaRequestsFail
@@ -35,7 +35,7 @@ groups:
           description: The path loses packets, or a receiver has no receives posted. See softhca_retries_total and softhca_naks_received_total.
 
       - alert: SofthcaCorruptPackets
-        expr: rate(node_infiniband_port_errors_received_total[5m]) > 0 and on (instance, device, port) softhca_port_info
+        expr: rate(node_infiniband_port_errors_received_total[5m]) > 0 and on (instance) softhca_port_info
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -57,3 +57,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} drops packets as {{ $labels.cause }}"
           description: A peer is missing from --allow or has the wrong address, or connection requests come faster than they are accepted.
+
+      - alert: SofthcaLinkDown
+        expr: softhca_link_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The link between {{ $labels.from }} and {{ $labels.to }} at {{ $labels.instance }} is down"
+          description: A fault or a disabled port holds it down. "hcactl topology" shows what is left of the fabric.
+
+      - alert: SofthcaFabricBehind
+        expr: rate(softhca_fabric_late_seconds_total[5m]) / rate(softhca_fabric_modelled_seconds_total[5m]) > 0.1
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages at {{ $labels.instance }} take {{ $value | humanizePercentage }} longer than modelled"
+          description: Times measured on its fabric are too long. Its log names a --slowdown that would do.

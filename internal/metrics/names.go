@@ -15,24 +15,44 @@ const (
 	physicalLinkUp   = 5
 )
 
-func reportDevice(s sink, d *ctl.DeviceCounts) {
+func reportDevice(s sink) {
 	s.with("board_id", "softhca").with("firmware_version", "").with("hca_type", "softhca").
 		gauge("node_infiniband_info", "Always 1, for each device.", 1)
+}
+
+func reportObjects(s sink, d *ctl.DeviceCounts) {
 	for kind, n := range d.Objects {
 		s.with("kind", kind).gauge("softhca_objects", "Clients, and the objects that they have open.", n)
 	}
 	s.gauge("softhca_registered_bytes", "Memory that clients have registered.", d.RegisteredBytes)
 }
 
-// reportStandard uses the names of node_exporter's InfiniBand collector, so that what was made for adapters works here.
-func reportStandard(s sink, p *ctl.PortCounts) {
-	const prefix = "node_infiniband_"
+// prefix begins the names of node_exporter's InfiniBand collector, with which what was made for adapters works here.
+const prefix = "node_infiniband_"
+
+// reportTraffic gives what every port has, however large its fabric.
+func reportTraffic(s sink, p *ctl.PortCounts) {
 	state, physical := ib.PortDown, uint64(physicalDisabled)
 	if p.Up {
 		state, physical = ib.PortActive, physicalLinkUp
 	}
 	s.gauge(prefix+"state_id", "The port's state: 1 is down, and 4 active.", uint64(state))
 	s.gauge(prefix+"physical_state_id", "The port's physical state: 3 is disabled, and 5 link up.", physical)
+	s.counter(prefix+"link_downed_total", "Times that the port was taken down.", p.Downed)
+	s.counter(prefix+"port_packets_transmitted_total", "Packets that queue pairs sent.", p.PacketsSent)
+	s.counter(prefix+"port_packets_received_total", "Packets that queue pairs accepted.", p.PacketsReceived)
+	s.counter(prefix+"port_data_transmitted_bytes_total", "Payload that queue pairs sent.", p.BytesSent)
+	s.counter(prefix+"port_data_received_bytes_total", "Payload that queue pairs accepted.", p.BytesReceived)
+	s.with("link_layer", p.LinkLayer).with("address", p.Address).gauge("softhca_port_info", "Always 1, for each port.", 1)
+	s.counter("softhca_retransmitted_packets_total", "Packets that were sent again.", p.PacketsResent)
+}
+
+func reportDetails(s sink, p *ctl.PortCounts) {
+	reportStandardErrors(s, p)
+	reportOwn(s, p)
+}
+
+func reportStandardErrors(s sink, p *ctl.PortCounts) {
 	dropped := func(causes ...interface{ String() string }) (n uint64) {
 		for _, cause := range causes {
 			n += p.Drops[cause.String()]
@@ -43,11 +63,6 @@ func reportStandard(s sink, p *ctl.PortCounts) {
 		name, help string
 		value      uint64
 	}{
-		{"link_downed_total", "Times that the port was taken down.", p.Downed},
-		{"port_packets_transmitted_total", "Packets that queue pairs sent.", p.PacketsSent},
-		{"port_packets_received_total", "Packets that queue pairs accepted.", p.PacketsReceived},
-		{"port_data_transmitted_bytes_total", "Payload that queue pairs sent.", p.BytesSent},
-		{"port_data_received_bytes_total", "Payload that queue pairs accepted.", p.BytesReceived},
 		{"port_errors_received_total", "Packets that were runts, malformed or corrupt.", dropped(udp.Runt, udp.Malformed, udp.BadICRC)},
 		{"port_constraint_errors_received_total", "Packets of another partition.", dropped(udp.BadPKey)},
 		{"port_discards_received_total", "Packets or batches for which a socket had no room.", dropped(udp.Overflow)},
@@ -69,11 +84,9 @@ func reportStandard(s sink, p *ctl.PortCounts) {
 }
 
 func reportOwn(s sink, p *ctl.PortCounts) {
-	s.with("link_layer", p.LinkLayer).with("address", p.Address).gauge("softhca_port_info", "Always 1, for each port.", 1)
 	s.gauge("softhca_port_mtu_bytes", "The most payload that a packet holds.", uint64(p.MTU))
 	s.counters("softhca_requests_total", "Send work requests that succeeded, by who executed them.", "lane",
 		map[string]uint64{"direct": p.DirectRequests, "daemon": p.DaemonRequests})
-	s.counter("softhca_retransmitted_packets_total", "Packets that were sent again.", p.PacketsResent)
 	s.counters("softhca_retries_total", "Times that a requester had cause to send again.", "cause", p.Retries)
 	s.counters("softhca_naks_sent_total", "Negative acknowledgements sent.", "kind", p.NAKsSent)
 	s.counters("softhca_naks_received_total", "Negative acknowledgements received.", "kind", p.NAKsReceived)

@@ -5,6 +5,7 @@ package observe
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
@@ -29,30 +30,37 @@ var (
 	metricName = regexp.MustCompile(`\b(up|(node|softhca|process|go)_\w+)\b`)
 )
 
-// startFullDaemon starts one that has every metric.
+// startFullDaemon starts one that has every metric but those of a fabric.
 func startFullDaemon(t *testing.T) *rig.Daemon {
 	return startService(t, true, anyPort, "--listen", udp.RandomLoopback().String(), "--workers=2")
+}
+
+func startFabricDaemon(t *testing.T) *rig.Daemon {
+	return rig.StartDaemon(t, rig.Machine{}, anyPort, "--fabric=crossbar")
 }
 
 func TestPromtoolFindsNoFault(t *testing.T) {
 	t.Parallel()
 	rig.NeedTools(t, "promtool")
-	lint := exec.Command("promtool", "check", "metrics")
-	lint.Stdin = strings.NewReader(exposition(startFullDaemon(t)))
-	want(t, "its remarks", rig.Run(t, lint), "")
+	for _, d := range []*rig.Daemon{startFullDaemon(t), startFabricDaemon(t)} {
+		lint := exec.Command("promtool", "check", "metrics")
+		lint.Stdin = strings.NewReader(exposition(d))
+		want(t, "its remarks", rig.Run(t, lint), "")
+	}
 	rig.Run(t, exec.Command("promtool", "check", "rules", "--lint-fatal", rulesFile))
 }
 
 func TestEveryMetricAndCauseIsDocumented(t *testing.T) {
 	t.Parallel()
 	page, s := readFile(inTree("docs/metrics.md")), scrape(startFullDaemon(t))
+	maps.Copy(s, scrape(startFabricDaemon(t)))
 	names := map[string]bool{}
 	for series := range s {
 		name, labels, _ := strings.Cut(series, " ")
 		names[name] = true
 		word := strings.TrimPrefix(name, "node_infiniband_")
 		if name == "softhca_dropped_packets_total" {
-			word = strings.TrimPrefix(labels, "cause=")
+			word = strings.TrimPrefix(strings.Fields(labels)[0], "cause=")
 		}
 		if !strings.HasPrefix(name, "go_") && !strings.HasPrefix(name, "process_") && !strings.Contains(page, "`"+word+"`") {
 			t.Errorf("the page lacks %s", word)
@@ -66,11 +74,11 @@ func TestEveryMetricAndCauseIsDocumented(t *testing.T) {
 // prometheus is the address of a server.
 type prometheus string
 
-func startPrometheus(t *testing.T, target string) prometheus {
+func startPrometheus(t *testing.T, first, second string) prometheus {
 	rig.NeedTools(t, "prometheus")
 	dir := t.TempDir()
 	config := fmt.Sprintf(`{global: {scrape_interval: 200ms, evaluation_interval: 200ms}, rule_files: [%q], `+
-		`scrape_configs: [{job_name: softhca, static_configs: [{targets: [%q]}]}]}`, rulesFile, target)
+		`scrape_configs: [{job_name: softhca, static_configs: [{targets: [%q, %q]}]}]}`, rulesFile, first, second)
 	check(os.WriteFile(filepath.Join(dir, "prometheus.yml"), []byte(config), 0o600))
 	p := rig.Start(t, exec.Command("prometheus",
 		"--config.file", filepath.Join(dir, "prometheus.yml"), "--storage.tsdb.path", dir, "--web.listen-address", "127.0.0.1:0"))
@@ -115,9 +123,9 @@ func TestPrometheusEvaluatesEveryQuery(t *testing.T) {
 		t.Skip("Prometheus takes 5 s to find its target")
 	}
 	t.Parallel()
-	d := startFullDaemon(t)
-	p := startPrometheus(t, metricsAddress(d.Process))
-	rig.Eventually(t, "two scrapes", func() bool { return p.query(t, "rate(softhca_requests_total[1m])") > 0 })
+	d, cluster := startFullDaemon(t), startFabricDaemon(t)
+	p := startPrometheus(t, metricsAddress(d.Process), metricsAddress(cluster.Process))
+	rig.Eventually(t, "two scrapes", func() bool { return p.query(t, "sum by (instance) (rate(softhca_requests_total[1m]))") == 2 })
 
 	queries := dashboardQueries()
 	want(t, "the dashboard has queries", len(queries) > 0, true)
@@ -147,6 +155,8 @@ func TestPrometheusEvaluatesEveryQuery(t *testing.T) {
 	awaitAlert("SofthcaRequestsFail")
 	check(ctl.SetPortState(t.Context(), d.Socket, "", 1, false))
 	awaitAlert("SofthcaPortDown")
+	check(ctl.SetPortState(t.Context(), cluster.Socket, "host1/hca0", 1, false))
+	awaitAlert("SofthcaLinkDown")
 	check(d.Process.Process.Kill())
 	awaitAlert("SofthcaDown")
 }
