@@ -24,7 +24,12 @@ func topologyCommand(socket *string) *cobra.Command {
 work. The bisection is the least cut between two halves of the hosts; where there
 are too many halvings to try them all, it says "at most".`,
 		Example: "  hcactl topology --fabric fattree:hosts=64,taper=2\n  hcactl topology --svg > fabric.svg",
-		Args:    cobra.NoArgs,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.Flags().Changed("svg") {
+				return cli.Usage("the drawing goes to standard output; write --svg > %s", args[0])
+			}
+			return cobra.NoArgs(cmd, args)
+		},
 	}
 	flags := cmd.Flags()
 	described := flags.String("fabric", "", "take this `preset` or file, and ask no daemon")

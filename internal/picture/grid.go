@@ -18,10 +18,10 @@ func (g *graph) grid() *layout {
 		beside = point{l.hosts[0].size.x/2 + 14, 42}
 		pitch = point{l.switches[0].size.x + 48, 96}
 	}
-	steps, extent := g.gridSteps(pitch)
+	steps, extent := g.gridSteps(pitch, l.crowded)
 	margin := point{l.switches[0].size.x/2 + pitch.y/4, pitch.y / 2}
 	if len(g.Grid) > 2 {
-		margin = margin.plus(point{pitch.y / 2, pitch.y / 2})
+		margin = margin.plus(point{pitch.y / 2, pitch.y / 4})
 	}
 	for i := range l.switches {
 		at, rest := margin, i
@@ -50,14 +50,18 @@ func (g *graph) grid() *layout {
 }
 
 // gridSteps returns the way to the next point along each side, and the room that all points take.
-func (g *graph) gridSteps(pitch point) (steps []point, extent point) {
+func (g *graph) gridSteps(pitch point, crowded bool) (steps []point, extent point) {
 	extent = pitch
 	for dim, side := range g.Grid {
 		var space float64
 		if dim >= 2 {
-			space = pitch.y / 2
+			space = pitch.y * 3 / 4
 		}
-		if dim == 0 || dim >= 2 && extent.x <= 1.3*extent.y {
+		across := dim%2 == 0
+		if dim >= 2 && crowded { // which would get too long
+			across = extent.x <= extent.y
+		}
+		if across {
 			steps = append(steps, point{extent.x + space, 0})
 		} else {
 			steps = append(steps, point{0, extent.y + space})
@@ -82,7 +86,8 @@ func gridCourse(a, b box, dim int, wraps bool, pitch float64) course {
 	aside := point{-along.y, -along.x}
 	switch {
 	case dim >= 2:
-		return bowed(a.centre, b.centre, aside.times(min(0.9*pitch, 0.17*math.Sqrt(pitch*way.length()))))
+		clearance := along.y * (a.size.x - a.size.y) * 0.6 // boxes are wider than tall
+		return bowed(a.centre, b.centre, aside.times(min(0.75*pitch, 0.17*math.Sqrt(pitch*way.length()))+clearance))
 	case !wraps:
 		return straight(a.centre, b.centre, 0.5)
 	}

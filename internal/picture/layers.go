@@ -125,7 +125,7 @@ func (l *layout) placeHosts(groups [][][]int, width, pitch, top float64) (bottom
 				b := &l.hosts[host]
 				b.centre = point{x + pitch/2, top + b.size.y/2 + float64(nth)*(b.size.y+3)}
 				if b.label == "" {
-					b.centre = b.centre.plus(point{gap, gap})
+					b.centre = b.centre.plus(point{dotSize + gap/2, gap})
 				}
 				bottom = max(bottom, b.bottom().y)
 			}
