@@ -12,16 +12,18 @@ const mostLabelled = 64
 // plane, and each further one repeats all that comes before it, across or down.
 func (g *graph) grid() *layout {
 	l := &layout{hosts: dots(len(g.Hosts)), switches: dots(len(g.Switches)), crowded: true}
-	pitch, beside := point{34, 34}, point{12, 12}
+	pitch, beside := point{34, 34}, point{14, 14}
 	if len(g.Switches) <= mostLabelled {
 		l.hosts, l.switches, l.crowded = labelled(g.HostNames()), labelled(g.switchNames()), false
 		beside = point{l.hosts[0].size.x/2 + 14, 42}
-		pitch = point{l.switches[0].size.x + 48, 96}
+		if pitch = (point{l.switches[0].size.x + 48, 96}); len(g.Grid) > 2 {
+			pitch = pitch.plus(point{20, 32}) // room for the links between planes
+		}
 	}
 	steps, extent := g.gridSteps(pitch, l.crowded)
 	margin := point{l.switches[0].size.x/2 + pitch.y/4, pitch.y / 2}
 	if len(g.Grid) > 2 {
-		margin = margin.plus(point{pitch.y / 2, pitch.y / 4})
+		margin = margin.plus(point{pitch.y / 4, pitch.y / 8})
 	}
 	for i := range l.switches {
 		at, rest := margin, i
@@ -55,7 +57,7 @@ func (g *graph) gridSteps(pitch point, crowded bool) (steps []point, extent poin
 	for dim, side := range g.Grid {
 		var space float64
 		if dim >= 2 {
-			space = pitch.y * 3 / 4
+			space = pitch.y / 2
 		}
 		across := dim%2 == 0
 		if dim >= 2 && crowded { // which would get too long
@@ -86,8 +88,8 @@ func gridCourse(a, b box, dim int, wraps bool, pitch float64) course {
 	aside := point{-along.y, -along.x}
 	switch {
 	case dim >= 2:
-		clearance := along.y * (a.size.x - a.size.y) * 0.6 // boxes are wider than tall
-		return bowed(a.centre, b.centre, aside.times(min(0.75*pitch, 0.17*math.Sqrt(pitch*way.length()))+clearance))
+		clearance := along.y * (a.size.x - a.size.y) * 0.4 // boxes are wider than tall
+		return bowed(a.centre, b.centre, aside.times(min(pitch/2, 0.17*math.Sqrt(pitch*way.length()))+clearance))
 	case !wraps:
 		return straight(a.centre, b.centre, 0.5)
 	}

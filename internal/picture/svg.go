@@ -107,13 +107,14 @@ func Draw(w io.Writer, before, after *fabric.Status) error {
 	} else {
 		l = whole.layers()
 	}
-	drawing := drawLinks(l, after, Loads(before, after))
+	drawing, crosses := drawLinks(l, after, Loads(before, after))
 	for i, b := range l.switches {
 		drawing = append(drawing, drawBox(b, "switch", whole.Switches[i].Name))
 	}
 	for i, b := range l.hosts {
 		drawing = append(drawing, drawBox(b, "host", whole.Hosts[i].Name))
 	}
+	drawing = append(drawing, crosses...)
 
 	heading, corner := drawHeading(captions(before, after))
 	// The heading grows with a large drawing, which is seen from afar.
@@ -186,7 +187,7 @@ func cross(at point) element {
 	return tag("path", "class", "cross", "stroke-width", 2.5, "d", fmt.Sprintf("M%vl9 9m0 -9l-9 9", at.minus(point{4.5, 4.5})))
 }
 
-func drawLinks(l *layout, s *fabric.Status, loads [][2]Load) []element {
+func drawLinks(l *layout, s *fabric.Status, loads [][2]Load) (lines, crosses []element) {
 	byShade := make([][]element, len(shades))
 	for i, c := range l.links {
 		up := s.Links[i].Up
@@ -198,10 +199,10 @@ func drawLinks(l *layout, s *fabric.Status, loads [][2]Load) []element {
 		hover := title(describeLink(s, i, loads[i]))
 		byShade[nth] = append(byShade[nth], tag("path", "class", shades[nth].class, "stroke-width", width, "d", c.path).with(hover))
 		if !up {
-			byShade[nth] = append(byShade[nth], cross(c.mark).with(hover))
+			crosses = append(crosses, cross(c.mark).with(hover))
 		}
 	}
-	return slices.Concat(byShade...)
+	return slices.Concat(byShade...), crosses
 }
 
 func describeLink(s *fabric.Status, link int, loads [2]Load) string {
