@@ -16,6 +16,7 @@ import (
 
 func execCommand() *cobra.Command {
 	opts := options{level: logLevel{slog.LevelWarn}}
+	var at placement
 	cmd := &cobra.Command{
 		Use:   "exec [flags] -- CMD [ARG...]",
 		Short: "Run a command on a private daemon",
@@ -29,7 +30,8 @@ Signals are passed on to the command. The exit status is the command's: 128+n
 if signal n ended it, 127 if it was not found, and 126 if it could not be run.
 
 Under an MPI launcher, which sets $PMI_RANK or $PMI_FD, the ranks of a machine
-share one daemon, which stops when the last of them ends.`,
+share one daemon, which stops when the last of them ends. With --fabric they go
+on its hosts in turn, unless --machinefile, --host or $HCAD_HOST says where.`,
 		Example: "  hcad exec -- go test ./...\n  hcad exec -- ibv_devinfo\n  hcad exec --direct=false -- ./server --port 7471\n" +
 			"  mpiexec -f hosts hcad exec --listen 10.0.0.0/24 -- ./stencil",
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -39,23 +41,27 @@ share one daemon, which stops when the last of them ends.`,
 			if err := offerLibraries(args[0]); err != nil {
 				return err
 			}
-			if shared, err := executeShared(&opts, args); shared {
+			if shared, err := executeShared(&opts, &at, args); shared {
 				return err
 			}
-			return execute(cmd, &opts, args)
+			return execute(cmd, &opts, &at, args)
 		},
 	}
 	opts.define(cmd, "listen at this `path` (default: a new private one)")
+	at.define(cmd)
 	cmd.Flags().SetInterspersed(false) // what follows CMD is CMD's
 	return cmd
 }
 
-func execute(cmd *cobra.Command, opts *options, args []string) error {
+func execute(cmd *cobra.Command, opts *options, at *placement, args []string) error {
 	// From before the socket exists, so that no signal can leave it behind.
 	signals := child.CatchSignals()
-	host, err := opts.start(opts.socket, opts.logger())
+	host, err := opts.startForCommand(opts.socket, opts.logger())
 	if err != nil {
 		return err
+	}
+	if err := at.apply(opts, host.Socket()); err != nil {
+		return errors.Join(err, host.Close())
 	}
 	status, err := runChild(args, host.Socket(), signals)
 	// The command's status stands, whatever else went wrong.

@@ -56,7 +56,7 @@ type joinReply struct {
 }
 
 // executeShared reports false if this is no rank, nor a process that a rank has started for its daemon.
-func executeShared(opts *options, args []string) (bool, error) {
+func executeShared(opts *options, at *placement, args []string) (bool, error) {
 	switch {
 	case os.Args[0] == detacher:
 		return true, detach()
@@ -69,6 +69,9 @@ func executeShared(opts *options, args []string) (bool, error) {
 	if err == nil {
 		var socket string
 		if socket, err = join(*opts, os.Args[1:len(os.Args)-len(args)]); err != nil {
+			return true, err
+		}
+		if err = at.apply(opts, socket); err != nil {
 			return true, err
 		}
 		if err = os.Setenv(ctl.SocketVariable, socket); err == nil {

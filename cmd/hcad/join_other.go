@@ -2,4 +2,4 @@
 
 package main
 
-func executeShared(*options, []string) (bool, error) { return false, nil }
+func executeShared(*options, *placement, []string) (bool, error) { return false, nil }

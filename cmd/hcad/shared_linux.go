@@ -136,7 +136,7 @@ func (s *sharedDaemon) admit(request joinRequest) joinReply {
 
 func (s *sharedDaemon) start() (*daemon, error) {
 	log := slog.New(slog.NewTextHandler(&s.members, &slog.HandlerOptions{Level: s.opts.level}))
-	return s.opts.start(cmp.Or(s.opts.socket, filepath.Join(s.dir.Name(), "hcad.sock")), log)
+	return s.opts.startForCommand(cmp.Or(s.opts.socket, filepath.Join(s.dir.Name(), "hcad.sock")), log)
 }
 
 // members are the ranks that have joined. As a writer it is the daemon's log.

@@ -30,6 +30,7 @@ type job struct {
 	ranks      []*rank
 	variables  map[string]any // the ranks' environment, where it differs from ours
 	host       *hca.Host      // nil if the daemon is not ours
+	hosts      []string       // by rank; nil without a fabric
 	server     *pmi.Server
 	output     *output
 	departures departures
@@ -99,10 +100,15 @@ func (j *job) start(opts options, program []string) error {
 	if j.departures, err = newDepartures(); err != nil {
 		return err
 	}
-	if os.Getenv(ctl.SocketVariable) == "" || opts.emulation.Emulates() {
+	socket := os.Getenv(ctl.SocketVariable)
+	if socket == "" || opts.emulation.Emulates() {
 		if err := j.startDaemon(opts.emulation); err != nil {
 			return err
 		}
+		socket = j.host.Socket()
+	}
+	if err := j.place(opts, socket); err != nil {
+		return err
 	}
 	nothing, err := os.Open(os.DevNull)
 	if err != nil {

@@ -17,9 +17,10 @@ import (
 const maxRanks = 256
 
 type options struct {
-	ranks      int
-	trace, tag bool
-	emulation  cli.Emulation
+	ranks       int
+	trace, tag  bool
+	emulation   cli.Emulation
+	machineFile cli.Text
 }
 
 func main() {
@@ -38,7 +39,8 @@ SIGINT kills them.
 The job ends when a rank fails or the ranks deadlock, and leaves no process. The
 exit status is that of the first rank to fail: 128+n if signal n ended it, its
 code if it aborted, 127 if it was not found, and 126 if it could not be run.`,
-		Example: "  hcarun -np 4 ./stencil\n  hcarun -np 2 --tag-output --trace ./ring --laps 3",
+		Example: "  hcarun -np 4 ./stencil\n  hcarun -np 2 --tag-output --trace ./ring --laps 3\n" +
+			"  hcarun -np 8 --fabric fattree:hosts=8 --slowdown 1000 -machinefile hosts ./stencil",
 		RunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cli.Usage("there is no program to run; give one, as in \"hcarun -np 4 ./hello\"")
@@ -53,6 +55,8 @@ code if it aborted, 127 if it was not found, and 126 if it could not be run.`,
 	flags.IntVarP(&opts.ranks, "np", "n", 0, "run `N` ranks, up to 256; also -np")
 	flags.BoolVar(&opts.tag, "tag-output", false, "begin each line of output with its rank, as in \"[3] \"")
 	flags.BoolVar(&opts.trace, "trace", false, "have MPI ranks print each message's protocol, their waiting time and their cache hits")
+	flags.VarP(&opts.machineFile, "machinefile", "f", "put ranks on the fabric's hosts as this `file` says; also -machinefile (default: one on each in turn)")
+	flags.Var(&opts.machineFile, "hostfile", "the same `file`, by Open MPI's name for it; also -hostfile")
 	opts.emulation.Define(root)
 	flags.SetInterspersed(false) // what follows PROGRAM is PROGRAM's
 	root.SetArgs(respell(root, os.Args[1:]))

@@ -50,7 +50,8 @@ func (j *job) startRank(path string, args []string, stdin *os.File) error {
 	}
 
 	files, numbers := descriptors([3]*os.File{stdin, theirs[0], theirs[1]}, theirs[2], theirs[3])
-	j.variables[pmi.RankVariable], j.variables[localRankVariable] = r.number, r.number
+	j.describePlace(r.number)
+	j.variables[pmi.RankVariable] = r.number
 	j.variables[pmi.FDVariable], j.variables[stall.Variable] = numbers[0], numbers[1]
 	var err error
 	r.pid, err = syscall.ForkExec(path, args, &syscall.ProcAttr{
