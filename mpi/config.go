@@ -23,8 +23,10 @@ type Config struct {
 	// Devices are dealt to the ranks in turn, and stay open. By default Init opens the daemon's
 	// first, and Run starts a private daemon.
 	Devices []*verbs.Device
-	// Daemon configures the private daemon of Run: its fabric, slowdown, faults and strict mode, for example.
+	// Daemon configures the private daemon of a Run, or of a world of one: its fabric, slowdown, faults and strict mode, for example.
 	Daemon *hca.Config
+	// MachineFile places the ranks of a Run on that fabric's hosts. By default they go one on each, in turn.
+	MachineFile string
 
 	// InlineLimit is the longest packet that rides in its work request: by default and at most, 256 B.
 	InlineLimit int // HCAMPI_INLINE_LIMIT
@@ -56,6 +58,9 @@ const (
 func (c *Config) settle() (s Config, err error) {
 	if c != nil {
 		s = *c
+	}
+	if len(s.Devices) > 0 && (s.Daemon != nil || s.MachineFile != "") {
+		return s, invalid("Daemon and MachineFile are for a private daemon, and with Devices there is none; leave one or the other out")
 	}
 	for _, limit := range []struct {
 		field         *int

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/internal/stall"
@@ -115,19 +114,25 @@ func (p *process) start(ctx context.Context, cfg Config) (*Comm, error) {
 	if len(cfg.Devices) > 0 {
 		return join(ctx, at, cfg.Devices[at.rank%len(cfg.Devices)], cfg)
 	}
-	var where verbs.Config
-	if at.size == 1 && os.Getenv(ctl.SocketVariable) == "" {
-		host, err := hca.Start(nil)
+	configured := cfg.Daemon != nil || cfg.MachineFile != ""
+	if at.size == 1 && (configured || os.Getenv(ctl.SocketVariable) == "") {
+		daemon, err := startPrivate(ctx, 1, cfg)
 		if err != nil {
-			return nil, fmt.Errorf("mpi: %w", err)
+			return nil, err
 		}
-		p.closers, where.Socket = append(p.closers, host.Close), host.Socket()
+		p.closers = append(p.closers, daemon.close)
+		return join(ctx, at, daemon.dealt[0], cfg)
+	} else if configured {
+		return nil, invalid("ranks that are processes cannot share a private daemon; leave Daemon and MachineFile out, and give hcarun their flags")
 	}
-	device, err := verbs.Open(ctx, "", &where)
+	device, err := verbs.Open(ctx, "", nil)
 	if err != nil {
 		return nil, fmt.Errorf("mpi: start rank %d: %w", at.rank, err)
 	}
 	p.closers = append(p.closers, device.Close)
+	if device.Info().Host != "" && at.size > runtime.NumCPU() { // emulated hosts share this machine's cores
+		at.manner = amongProcesses
+	}
 	return join(ctx, at, device, cfg)
 }
 

@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,17 +11,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/stall"
-	"github.com/softhca/softhca/verbs"
 )
 
-const (
-	// maxGoroutineRanks stays within what a daemon gives one user.
-	maxGoroutineRanks = 2048
-	ranksPerDevice    = 128
-)
+// maxGoroutineRanks stays within what a daemon gives one user.
+const maxGoroutineRanks = 2048
 
 // team is the job of ranks that are goroutines.
 type team struct {
@@ -70,9 +66,6 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	if n < 1 || n > maxGoroutineRanks {
 		return invalid("Run has %d ranks; it needs 1 to %d", n, maxGoroutineRanks)
 	}
-	if settled.Daemon != nil && len(settled.Devices) > 0 {
-		return invalid("the Config has Devices, so Run starts no Daemon; leave one of them out")
-	}
 	err = runTeam(ctx, n, settled, main)
 	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && !errors.Is(err, ErrAborted) {
 		return aborted(err)
@@ -80,21 +73,14 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	return err
 }
 
-func runTeam(ctx context.Context, n int, settled Config, main func(*Comm) error) error {
+func runTeam(ctx context.Context, n int, settled Config, main func(*Comm) error) (err error) {
 	if len(settled.Devices) == 0 {
-		host, err := hca.Start(settled.Daemon)
-		if err != nil {
-			return fmt.Errorf("mpi: %w", err)
+		daemon, startErr := startPrivate(ctx, n, settled)
+		if startErr != nil {
+			return startErr
 		}
-		defer host.Close()
-		for range (n + ranksPerDevice - 1) / ranksPerDevice {
-			device, err := verbs.Open(ctx, "", &verbs.Config{Socket: host.Socket()})
-			if err != nil {
-				return fmt.Errorf("mpi: %w", err)
-			}
-			defer device.Close()
-			settled.Devices = append(settled.Devices, device)
-		}
+		defer func() { err = cmp.Or(err, daemon.close()) }()
+		settled.Devices = daemon.dealt
 	}
 
 	t := &team{

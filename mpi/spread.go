@@ -181,6 +181,10 @@ func (s *schedule) alltoall(out, in *blocks) {
 	s.uses(in.bytes, true)
 	mine, size := out.of(s.rank), s.element.size
 	s.require(len(mine) == len(in.of(s.rank)), "the rank sends itself %d elements, and expects %d", len(mine)/size, len(in.of(s.rank))/size)
+	if s.forwards(out) {
+		s.alltoallBruck(out, in)
+		return
+	}
 	s.copy(in.of(s.rank), mine)
 	for i := 1; i < s.size; i++ {
 		s.send(s.rank+i, out.of(s.wrap(s.rank+i)))

@@ -24,7 +24,9 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		peers: make([]*peer, at.size), byQPN: map[verbs.QPN]*peer{}, comms: map[uint64]*Comm{}, pinned: map[*verbs.MR]struct{}{}, kick: make(chan struct{}, 1),
 	}
 	e.woken.cond.L, e.tally.began = &e.mu, time.Now()
-	e.host, _ = os.Hostname() // it is only for messages
+	if e.host = device.Info().Host; e.host == "" {
+		e.host, _ = os.Hostname() // it is only for messages
+	}
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
 	world := e.newComm(worldContext, &Group{size: at.size, me: at.rank}, at.rank)
 	var card string
@@ -131,7 +133,8 @@ func (c *Comm) Abort(status int) error {
 }
 
 // Wtime returns a time in seconds, of which only differences mean anything (MPI_Wtime). All ranks on a machine share its clock.
+// On an emulated fabric it is the fabric's, which a slowdown stretches.
 func (c *Comm) Wtime() float64 { return float64(c.engine.device.Now()) / 1e9 }
 
-// ProcessorName returns the name of the rank's host (MPI_Get_processor_name).
+// ProcessorName returns the name of the rank's host, real or emulated (MPI_Get_processor_name).
 func (c *Comm) ProcessorName() string { return c.engine.host }
