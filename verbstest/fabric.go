@@ -12,15 +12,18 @@ package verbstest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/devices"
 	"github.com/softhca/softhca/internal/show"
@@ -28,13 +31,20 @@ import (
 	"github.com/softhca/softhca/verbs"
 )
 
-// Fabric is a host of a test's own. Its methods fail the test on any error, so call
+// Fabric is a daemon of a test's own. Its methods fail the test on any error, so call
 // them from the test's goroutine.
 type Fabric struct {
-	t      testing.TB
-	host   *hca.Host
-	roce   bool
-	closed closedQPs
+	*daemon
+	on string // the host that On has chosen
+}
+
+// daemon is what all hosts of a Fabric share.
+type daemon struct {
+	t       testing.TB
+	host    *hca.Host
+	cluster *cluster.Cluster
+	roce    bool
+	closed  closedQPs
 
 	seedLogged atomic.Bool
 
@@ -46,7 +56,7 @@ type Fabric struct {
 // New starts a fabric that lasts until the test ends. cfg may be nil.
 func New(t testing.TB, cfg *hca.Config) *Fabric {
 	t.Helper()
-	f := &Fabric{t: t}
+	f := &Fabric{daemon: &daemon{t: t}}
 	var own hca.Config
 	if cfg != nil {
 		own = *cfg
@@ -55,6 +65,9 @@ func New(t testing.TB, cfg *hca.Config) *Fabric {
 	var err error
 	f.host, err = hca.Start(&own)
 	f.check(err)
+	if f.cluster, err = cluster.Ask(context.Background(), f.host.Socket()); err != nil {
+		t.Fatal(errors.Join(err, f.host.Close()))
+	}
 	t.Cleanup(f.cleanUp)
 	f.logSeed(own.Strict)
 	return f
@@ -81,15 +94,19 @@ const maxAddresses = 1024
 // Addr returns the IP address at which package rdmacm reaches the first port.
 func (f *Fabric) Addr() netip.Addr {
 	f.t.Helper()
-	return netip.MustParseAddr(f.report().Ports[0].Address)
+	ports := f.report().Ports
+	first := slices.IndexFunc(ports, func(p ctl.PortReport) bool { return f.on == "" || p.Host == f.on })
+	return netip.MustParseAddr(ports[max(first, 0)].Address) // without a fabric, ports name no host
 }
 
 // Config returns what verbs.Open needs to find the fabric.
-func (f *Fabric) Config() *verbs.Config { return &verbs.Config{Socket: f.host.Socket()} }
+func (f *Fabric) Config() *verbs.Config {
+	return &verbs.Config{Socket: f.host.Socket(), Host: f.hostName()}
+}
 
-// Environ returns this process's environment with HCAD_SOCKET set, for a child that joins the fabric.
+// Environ returns this process's environment with HCAD_SOCKET and HCAD_HOST set, for a child that joins the fabric.
 func (f *Fabric) Environ() []string {
-	return append(os.Environ(), ctl.SocketVariable+"="+f.host.Socket())
+	return append(os.Environ(), ctl.HostVariable+"="+f.on, ctl.SocketVariable+"="+f.host.Socket())
 }
 
 // Open opens the named device, or the first if name is empty.
@@ -106,6 +123,9 @@ func (f *Fabric) Open(name string) *verbs.Device {
 // SetPortState takes a port, counting from 1, up or down. An empty name means the first device.
 func (f *Fabric) SetPortState(device string, port int, up bool) {
 	f.t.Helper()
+	if f.on != "" {
+		device = f.on + "/" + device
+	}
 	f.check(ctl.SetPortState(context.Background(), f.host.Socket(), device, port, up))
 }
 
@@ -159,6 +179,7 @@ func (f *Fabric) cleanUp() {
 		f.closeDevices()
 		f.check(f.host.Close())
 	}()
+	f.logPace()
 	if f.endFaults(); f.t.Failed() {
 		f.logTables()
 	}

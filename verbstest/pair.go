@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -48,16 +49,20 @@ type End struct {
 // QKey is that of the UD queue pairs that Pair makes.
 const QKey verbs.QKey = 0x11111111
 
-// Pair returns two ends that are ready to send to each other.
+// Pair returns two ends that are ready to send to each other. Where there are several hosts they
+// are on the first two, or both on the one that On has chosen.
 func (f *Fabric) Pair(cfg *PairConfig) (a, b *End) {
 	f.t.Helper()
+	if hosts := f.cluster.Fabric.Hosts; f.on == "" && len(hosts) > 1 {
+		return f.PairWith(f.On(hosts[1].Name), cfg)
+	}
 	return f.PairWith(f, cfg)
 }
 
-// PairWith is Pair with end b on another fabric. Both must come from NewRoCE.
+// PairWith is Pair with end b on another host, from On, or on another fabric. Two fabrics must both come from NewRoCE.
 func (f *Fabric) PairWith(other *Fabric, cfg *PairConfig) (a, b *End) {
 	f.t.Helper()
-	if other != f && (!f.roce || !other.roce) {
+	if other.daemon != f.daemon && (!f.roce || !other.roce) {
 		f.t.Fatal("verbstest: two fabrics reach each other only if both come from NewRoCE")
 	}
 	a, b = f.End(cfg), other.End(cfg)
@@ -109,11 +114,11 @@ func (f *Fabric) End(cfg *PairConfig) *End {
 }
 
 // Wait returns the end's next completion, whatever its status. It fails the test if
-// none comes within 30 seconds.
+// none comes within 30 seconds, or that for each 1,000 of a slowdown.
 func (e *End) Wait() verbs.WC {
 	t := e.fabric.t
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), cluster.Stretch(patience, e.fabric.cluster.Slowdown))
 	defer cancel()
 	var wc [1]verbs.WC
 	if _, err := e.CQ.Wait(ctx, wc[:]); err != nil {
