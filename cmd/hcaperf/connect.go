@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/verbs"
 )
@@ -24,7 +25,7 @@ type greeting struct {
 
 func connect(ctx context.Context, device *verbs.Device, port int, o order, peer line) (*link, error) {
 	j := o.Job
-	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, port: port, remote: o.Remote, window: latencyWindow}
+	l := &link{ctx: ctx, test: findTest(j.Test), side: o.Side, peer: peer, device: device, port: port, remote: o.Remote, window: latencyWindow}
 	if j.Crowded {
 		l.habit = new(spin.Habit)
 	}
@@ -57,8 +58,8 @@ func connect(ctx context.Context, device *verbs.Device, port int, o order, peer 
 	if err := l.checkPeer(l.theirs.Endpoint); err != nil {
 		return nil, err
 	}
-	if j.Type != verbs.RC && l.qp.Endpoint().LID == 0 {
-		l.watchForLoss()
+	if j.Type != verbs.RC && (l.qp.Endpoint().LID == 0 || j.Lossy) {
+		l.watchForLoss(cluster.Stretch(lostAfter, device.Info().Slowdown) + 4*j.Transit)
 	}
 	if mtu := min(l.qp.Endpoint().MTU, l.theirs.Endpoint.MTU); j.Type == verbs.UD && j.Size > mtu.Bytes() {
 		return nil, fmt.Errorf("a datagram of that size is over the port's MTU of %v", mtu)

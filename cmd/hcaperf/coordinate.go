@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 type executor interface{ ask(order) outcome }
 
 // coordinate runs the jobs in two worker processes, so that the daemon is a third, as hcad would be.
-func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error {
+func coordinate(ctx context.Context, o *options, names []string, out *printer) error {
 	var started []*worker
 	defer func() {
 		for _, w := range slices.Backward(started) {
@@ -24,12 +25,18 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error
 	}()
 	socket := os.Getenv(ctl.SocketVariable)
 	if socket == "" && o.path != "udp" || o.emulation.Emulates() {
-		host, err := o.emulation.Start(hca.Config{})
+		host, err := o.startDaemon()
 		if err != nil {
 			return err
 		}
 		defer host.Close()
 		socket = host.Socket()
+	}
+	if o.path != "udp" {
+		var err error
+		if o.span, err = findSpan(ctx, socket, o.hosts); err != nil {
+			return err
+		}
 	}
 	var envs [2][]string
 	for i := range envs {
@@ -45,7 +52,7 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error
 				return errors.New(ready.Failure)
 			}
 		}
-		if envs[i] = append(os.Environ(), ctl.SocketVariable+"="+socket); o.path == "daemon" {
+		if envs[i] = append(os.Environ(), ctl.SocketVariable+"="+socket, ctl.HostVariable+"="+o.span.ends()[i]); o.path == "daemon" {
 			envs[i] = append(envs[i], ctl.DirectVariable+"=false")
 		}
 	}
@@ -54,14 +61,30 @@ func coordinate(ctx context.Context, o *options, jobs []job, out *printer) error
 	if err != nil {
 		return err
 	}
-	return runJobs(workers[0], workers[1], jobs, out)
+	return o.runJobs(workers[0], workers[1], names, out)
 }
 
-func runJobs(leader, follower executor, jobs []job, out *printer) error {
-	for _, j := range jobs {
-		o, err := runJob(leader, follower, j)
+// startDaemon starts a private one, which logs only what the flags of emulation are there to provoke.
+func (o *options) startDaemon() (*hca.Host, error) {
+	var cfg hca.Config
+	if o.emulation.Strict || len(o.emulation.Faults) > 0 {
+		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
+	return o.emulation.Start(cfg)
+}
+
+func (o *options) runJobs(leader, follower executor, names []string, out *printer) error {
+	jobs, err := o.jobs(names)
+	if err != nil {
+		return err
+	}
+	for i, j := range jobs {
+		measured, err := runJob(leader, follower, j)
 		if err == nil {
-			err = out.print(j, o)
+			err = out.print(j, measured)
+		}
+		if err == nil && (i == len(jobs)-1 || jobs[i+1].Test != j.Test) {
+			err = out.endTest()
 		}
 		if err != nil {
 			return err

@@ -16,12 +16,11 @@ func sendPong(l *link, n int) error  { return l.pingPong(verbs.OpSend, n, false)
 
 const lostAfter = 5 * time.Second
 
-var errLost = fmt.Errorf("no answer came in %v, so the network has lost a packet, which only RC sends again; use --type rc, or a smaller --size", lostAfter)
-
 // watchForLoss makes a ping-pong fail, where it would wait for ever.
-func (l *link) watchForLoss() {
+func (l *link) watchForLoss(patience time.Duration) {
+	errLost := fmt.Errorf("no answer came in %v, so the network has lost a packet, which only RC sends again; use --type rc, or a smaller --size", patience)
 	ctx, cancel := context.WithCancelCause(l.ctx)
-	l.ctx, l.watchdog = ctx, time.AfterFunc(lostAfter, func() { cancel(errLost) })
+	l.ctx, l.patience, l.watchdog = ctx, patience, time.AfterFunc(patience, func() { cancel(errLost) })
 	l.watchdog.Stop()
 }
 
@@ -36,7 +35,7 @@ func (l *link) pingPong(opcode verbs.Opcode, n int, first bool) error {
 	}
 	for i, end := l.done, l.done+uint64(n); i < end; i++ {
 		if l.watchdog != nil {
-			l.watchdog.Reset(lostAfter)
+			l.watchdog.Reset(l.patience)
 		}
 		if !first {
 			if err := await(i); err != nil {

@@ -27,9 +27,11 @@ type link struct {
 	side side
 	peer line
 
+	device   *verbs.Device
 	port     int
-	remote   netip.Addr  // of the other machine, if there is one
-	watchdog *time.Timer // nil unless a message can be lost for good
+	remote   netip.Addr    // of the other machine, if there is one
+	watchdog *time.Timer   // nil unless a message can be lost for good
+	patience time.Duration // of that
 
 	qp             *verbs.QP
 	sendCQ, recvCQ *verbs.CQ

@@ -30,26 +30,32 @@ Latency is one way, as half of a ping-pong, for writes and sends, and a round
 trip for reads and atomics. hcaperf uses the daemon at $HCAD_SOCKET if that is
 set, and otherwise starts a private one.
 
+On a fabric the two ends are on different hosts, and times are on its clock.
+Default sizes shrink to what takes a second under the slowdown. A row is marked
+WRONG if the daemon fell behind. With --fabric, or another flag that configures
+a daemon, that is always a private one, and the tests of MPI need no hcarun.
+
 Between two machines, run "hcaperf --serve ADDR" on one and "hcaperf --connect
 ADDR" on the other. Only UDP port 4791 need be open. ADDR is HOST or HOST:PORT,
 where PORT is one of rdma_cm, ` + defaultPort + ` by default. For --serve, HOST can also be
 an interface or a subnet. The server takes one client after another, from
 anywhere, until it is interrupted.`,
-		Example:   "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap\n  hcaperf --serve eth0\n  hcaperf --connect 10.0.0.1 write_bw\n  hcarun -np 2 hcaperf mpi_lat mpi_bw",
+		Example: "  hcaperf\n  hcaperf send_bw --size 8 --json\n  hcaperf write_lat --all-sizes --path daemon --memory heap\n  hcaperf --serve eth0\n  hcaperf --connect 10.0.0.1 write_bw\n  hcarun -np 2 hcaperf mpi_lat mpi_bw\n" +
+			"  hcaperf --fabric crossbar:hosts=2,link=qdr4x --slowdown 1000 send_lat --all-sizes",
 		Args:      cobra.ArbitraryArgs,
 		ValidArgs: append(testNames(), mpiTestNames()...),
 		RunE:      o.run,
 	}
 	flags := root.Flags()
 	flags.Var(&o.size, "size", "message size, such as 4096 or 64KiB (default 8 for latency, 1MiB for bandwidth)")
-	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB")
+	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB, and for latency the fit to T = latency + size / bandwidth")
 	flags.StringVar(&o.path, "path", "direct", "how requests travel: direct (the poster executes them), daemon, or udp (two private daemons on loopback)")
 	flags.IntVar(&o.link.MTU, "mtu", 0, "the path MTU in `bytes` of private daemons on UDP (default: the most that the link carries)")
 	flags.Float64Var(&o.link.Loss, "loss", 0, "the `percent` of arriving packets that private daemons on UDP lose")
 	flags.StringVar(&o.serve, "serve", "", "wait at this `address` for hcaperf --connect on other machines")
 	flags.StringVar(&o.connect, "connect", "", "run the tests against hcaperf --serve at this `address`")
 	flags.StringVar(&o.memory, "memory", "alloc", "the kind of region: alloc (AllocMR) or heap (RegMR)")
-	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test; a fifth of it with --all-sizes")
+	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "about how long to run each test, in real time; a fifth of it with --all-sizes")
 	flags.IntVar(&o.iters, "iters", 0, "run exactly this many iterations, in place of --duration")
 	flags.IntVar(&o.window, "window", 256, "the most messages in flight in a bandwidth test")
 	flags.IntVar(&o.postList, "post-list", 16, "requests in one call of a bandwidth test, up to a quarter of the window")
@@ -58,6 +64,7 @@ anywhere, until it is interrupted.`,
 	flags.BoolVar(&o.events, "events", false, "sleep on a completion channel, in place of polling")
 	flags.IntVar(&o.idleQPs, "idle-qps", 0, "connect this many more queue pairs, use each once, and leave them idle")
 	flags.BoolVar(&o.json, "json", false, "print a JSON object on a line for each test")
+	flags.StringSliceVar(&o.hosts, "hosts", nil, "the fabric's two `hosts` to measure between, such as host0,host5 (default: its first two)")
 	o.emulation.Define(root)
 	root.AddCommand(&cobra.Command{
 		Use: workerCommand, Hidden: true, Args: cobra.NoArgs,
@@ -71,33 +78,36 @@ anywhere, until it is interrupted.`,
 }
 
 func (o *options) run(cmd *cobra.Command, names []string) error {
-	if o.allSizes && !cmd.Flags().Changed("duration") {
+	if o.sized, o.timed = cmd.Flags().Changed("size"), cmd.Flags().Changed("duration"); o.allSizes && !o.timed {
 		o.duration /= 5
 	}
 	if slices.ContainsFunc(names, isMPITest) {
 		return o.runMPI(cmd, names)
 	}
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	ctx, stop := catchSignals(cmd.Context())
 	defer stop()
-	given := cmd.Flags().Changed
 	if err := o.checkRole(cmd, names); err != nil {
 		return err
 	}
-	jobs, err := o.jobs(names, given("size"))
+	_, err := o.jobs(names) // to refuse them early; their sizes depend on the daemon
 	switch out := newPrinter(o, cmd.OutOrStdout(), cmd.ErrOrStderr()); {
 	case err != nil:
 		return err
 	case o.serve != "":
 		return serve(ctx, o, cmd.OutOrStdout())
 	case o.connect != "":
-		err = visit(ctx, o, jobs, out)
+		err = visit(ctx, o, names, out)
 	default:
-		err = coordinate(ctx, o, jobs, out)
+		err = coordinate(ctx, o, names, out)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+func catchSignals(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
 }
 
 // checkRole refuses the flags that --serve and --connect would ignore.

@@ -70,6 +70,7 @@ func TestJSONHasTheFiguresThatApply(t *testing.T) {
 		"--size 5000 --path udp --mtu 1024 --loss 0.5": 7, "--path udp --type uc": 2,
 	} {
 		out, complaints, status := hcaperf(t, nil, "--json --iters 300 "+args)
+		out, _, _ = strings.Cut(out, `{"test":"send_lat","fit_`) // which noise can leave out
 		if status != 0 || strings.Count(out, "\n") != lines {
 			t.Fatalf("%s: status %d, with\n%s%s", args, status, out, complaints)
 		}

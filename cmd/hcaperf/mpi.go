@@ -2,20 +2,13 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/spf13/cobra"
-
-	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/mpi"
 )
 
-// mpiWindow is how many messages mpi_bw has in flight.
+// mpiWindow is how many messages mpi_bw has in flight, unless a slowdown makes that take too long.
 const mpiWindow = 64
 
 // mpiTest is a test whose processes are the ranks of a launcher.
@@ -24,7 +17,7 @@ type mpiTest struct {
 	figure figure
 	unit   int // of which its size must be a multiple
 	// prepare returns one round, and what checks its data afterwards.
-	prepare func(world *mpi.Comm, size int) (round, check func() error, err error)
+	prepare func(world *mpi.Comm, size, window int) (round, check func() error, err error)
 }
 
 var mpiTests = []mpiTest{
@@ -42,82 +35,6 @@ func mpiTestNames() (names []string) {
 }
 
 func isMPITest(name string) bool { return slices.Contains(mpiTestNames(), name) }
-
-func (o *options) runMPI(cmd *cobra.Command, names []string) error {
-	others := cmd.Flags().NFlag()
-	for _, name := range []string{"size", "all-sizes", "duration", "iters", "json"} {
-		if cmd.Flags().Changed(name) {
-			others--
-		}
-	}
-	sized := cmd.Flags().Changed("size")
-	switch {
-	case slices.ContainsFunc(names, func(name string) bool { return !isMPITest(name) }):
-		return cli.Usage("the tests of MPI, %s, run under hcarun, and apart from the others", strings.Join(mpiTestNames(), " "))
-	case others > 0:
-		return cli.Usage("the tests of MPI take only --size, --all-sizes, --duration, --iters and --json")
-	}
-	if err := o.check(sized); err != nil {
-		return err
-	}
-	world, err := mpi.Init(context.WithoutCancel(cmd.Context()), nil)
-	if err != nil {
-		return err
-	}
-	if world.Size() < 2 {
-		return errors.Join(cli.Usage("%s needs two ranks or more; run \"hcarun -np 2 hcaperf %[1]s\"", names[0]), world.Finalize())
-	}
-	out := newPrinter(o, cmd.OutOrStdout(), cmd.ErrOrStderr())
-	for _, name := range names {
-		t := &mpiTests[slices.Index(mpiTestNames(), name)]
-		for _, size := range o.sizes(&test{figure: t.figure}, sized) {
-			if size%t.unit != 0 && sized {
-				return cli.Usage("--size is %d, and %s needs a multiple of %d", size, name, t.unit)
-			} else if size%t.unit != 0 {
-				continue
-			}
-			seconds, err := t.measure(world, size, o)
-			if err == nil && world.Rank() == 0 {
-				err = out.row(figures(name, t.figure, size, seconds), "mpi")
-			}
-			if err != nil {
-				return fmt.Errorf("%s at %d B: %w", name, size, err)
-			}
-		}
-	}
-	return world.Finalize()
-}
-
-// measure returns the seconds for a round, or for one message of a window. A tenth as many rounds warm up.
-func (t *mpiTest) measure(world *mpi.Comm, size int, o *options) (float64, error) {
-	round, check, err := t.prepare(world, size)
-	timed := func(rounds int) (elapsed time.Duration) {
-		if err == nil {
-			err = mpi.Barrier(world)
-		}
-		start := time.Now()
-		for i := 0; i < rounds && err == nil; i++ {
-			err = round()
-		}
-		return time.Since(start)
-	}
-	rounds := []int{o.iters}
-	for n := 1; rounds[0] == 0 && err == nil; n *= 4 {
-		if elapsed := timed(n); elapsed >= o.duration/25 && n > 1 {
-			rounds[0] = max(2, int(float64(n)*o.duration.Seconds()/elapsed.Seconds()))
-		}
-		err = errors.Join(err, mpi.Bcast(world, rounds, 0))
-	}
-	timed(max(rounds[0]/10, 1))
-	seconds := timed(rounds[0]).Seconds() / float64(rounds[0])
-	if t.figure == bandwidth {
-		seconds /= mpiWindow
-	}
-	if err != nil {
-		return 0, err
-	}
-	return seconds, check()
-}
 
 // messageOf returns what a rank sends.
 func messageOf(rank, size int) []byte {
@@ -139,7 +56,7 @@ func checkFrom(rank int, got []byte, applies bool) func() error {
 	}
 }
 
-func preparePingPong(world *mpi.Comm, size int) (round, check func() error, err error) {
+func preparePingPong(world *mpi.Comm, size, _ int) (round, check func() error, err error) {
 	rank := world.Rank()
 	out, in := messageOf(rank, size), make([]byte, size)
 	return func() (err error) {
@@ -156,9 +73,9 @@ func preparePingPong(world *mpi.Comm, size int) (round, check func() error, err 
 	}, checkFrom(1-rank, in, rank < 2), nil
 }
 
-func prepareWindow(world *mpi.Comm, size int) (round, check func() error, err error) {
+func prepareWindow(world *mpi.Comm, size, window int) (round, check func() error, err error) {
 	rank := world.Rank()
-	out, in, requests := messageOf(rank, size), make([]byte, size), make([]*mpi.Request, mpiWindow)
+	out, in, requests := messageOf(rank, size), make([]byte, size), make([]*mpi.Request, window)
 	return func() error {
 		if rank > 1 {
 			return nil
@@ -180,7 +97,7 @@ func prepareWindow(world *mpi.Comm, size int) (round, check func() error, err er
 	}, checkFrom(0, in, rank == 1), nil
 }
 
-func prepareAllreduce(world *mpi.Comm, size int) (round, check func() error, err error) {
+func prepareAllreduce(world *mpi.Comm, size, _ int) (round, check func() error, err error) {
 	out, in := make([]float64, size/8), make([]float64, size/8)
 	for i := range out {
 		out[i] = float64(i + world.Rank())
@@ -196,7 +113,7 @@ func prepareAllreduce(world *mpi.Comm, size int) (round, check func() error, err
 }
 
 // preparePut has rank 0 put and flush, and the others do nothing.
-func preparePut(world *mpi.Comm, size int) (round, check func() error, err error) {
+func preparePut(world *mpi.Comm, size, _ int) (round, check func() error, err error) {
 	win, err := mpi.WinAllocate[byte](world, size)
 	if err != nil {
 		return nil, nil, err

@@ -32,6 +32,10 @@ type options struct {
 	duration                         time.Duration
 	link                             linkOptions
 	emulation                        cli.Emulation
+	hosts                            []string
+
+	sized, timed bool  // --size and --duration have been given
+	span         *span // nil without a fabric
 }
 
 // job is one test at one size.
@@ -43,7 +47,9 @@ type job struct {
 	Type                    verbs.QPType
 	IdleQPs                 int
 	Heap, SRQ, Events       bool
-	Crowded                 bool // the daemon executes requests, and needs one of the cores
+	Crowded                 bool          // the daemon executes requests, and needs one of the cores
+	Lossy                   bool          // packets can be lost within the daemon
+	Transit                 time.Duration // the real time of a message on a fabric
 }
 
 // checkServed vets a job that has come from another machine.
@@ -55,6 +61,8 @@ func (j *job) checkServed() error {
 		return fmt.Errorf("%s cannot run on %v queue pairs", j.Test, j.Type)
 	case j.Size < 1 || j.Size > largestServed || t.atomic && j.Size != rules.AtomicSize:
 		return fmt.Errorf("%s cannot have a size of %d B", j.Test, j.Size)
+	case j.Transit < 0 || j.Transit > 1<<58:
+		return fmt.Errorf("a message cannot take %v", j.Transit)
 	case j.Window < 1 || j.Window > maxWindow || j.PostList < 1 || j.IdleQPs < 0 || j.IdleQPs >= ring.MaxQPs:
 		return fmt.Errorf("a window of %d, lists of %d or %d idle queue pairs are out of range", j.Window, j.PostList, j.IdleQPs)
 	}
@@ -63,7 +71,7 @@ func (j *job) checkServed() error {
 
 var transports = map[string]verbs.QPType{"rc": verbs.RC, "uc": verbs.UC, "ud": verbs.UD}
 
-func (o *options) check(sized bool) error {
+func (o *options) check() error {
 	o.path, o.memory, o.transport = strings.ToLower(o.path), strings.ToLower(o.memory), strings.ToLower(o.transport)
 	switch {
 	case o.path != "direct" && o.path != "daemon" && o.path != "udp":
@@ -74,6 +82,8 @@ func (o *options) check(sized bool) error {
 		return cli.Usage("--mtu and --loss are for a private daemon; unset %s, or leave them out", ctl.SocketVariable)
 	case o.path == "udp" && o.emulation.Emulates():
 		return cli.Usage("--fabric, --slowdown, --fault, --seed and --strict are for one private daemon, so not for UDP; there, use --loss")
+	case o.hosts != nil && (len(o.hosts) != 2 || o.path == "udp"):
+		return cli.Usage("--hosts takes two hosts of one daemon's fabric, as in --hosts host0,host5")
 	case o.connect != "" && o.size > largestServed:
 		return cli.Usage("--size is %d; with --connect it must be 1 to %d", o.size, largestServed)
 	case !(o.link.Loss >= 0 && o.link.Loss < 100):
@@ -84,7 +94,7 @@ func (o *options) check(sized bool) error {
 		return cli.Usage("--type is %q; it must be rc, uc or ud", o.transport)
 	case o.idleQPs < 0 || o.idleQPs >= ring.MaxQPs:
 		return cli.Usage("--idle-qps is %d; it must be 0 to %d", o.idleQPs, ring.MaxQPs-1)
-	case sized && o.allSizes:
+	case o.sized && o.allSizes:
 		return cli.Usage("give either --size or --all-sizes")
 	case o.size > rules.MaxMessage:
 		return cli.Usage("--size is %d; it must be 1 to %d", o.size, rules.MaxMessage)
@@ -96,12 +106,14 @@ func (o *options) check(sized bool) error {
 	return nil
 }
 
-func (o *options) jobs(names []string, sized bool) ([]job, error) {
-	if err := o.check(sized); err != nil {
+func (o *options) jobs(names []string) ([]job, error) {
+	if err := o.check(); err != nil {
 		return nil, err
 	}
-	kind := transports[o.transport]
-	overruns := func(t *test) bool { return o.path == "udp" && kind != verbs.RC && t.figure == bandwidth }
+	kind, emulated := transports[o.transport], o.span != nil || o.emulation.Emulates()
+	overruns := func(t *test) bool {
+		return (o.path == "udp" || len(o.emulation.Faults) > 0) && kind != verbs.RC && t.figure == bandwidth
+	}
 	if len(names) == 0 {
 		names = slices.DeleteFunc(testNames(), func(name string) bool { return kind > findTest(name).weakest || overruns(findTest(name)) })
 	}
@@ -115,36 +127,37 @@ func (o *options) jobs(names []string, sized bool) ([]job, error) {
 			return nil, cli.Usage("%s cannot run on %v queue pairs", name, kind)
 		}
 		if overruns(t) {
-			return nil, cli.Usage("%s cannot run on %v over UDP, where nothing keeps a sender from overrunning its receiver; use --type rc", name, kind)
+			return nil, cli.Usage("%s cannot run on %v over UDP or with faults, since it needs every packet to arrive; use --type rc", name, kind)
 		}
-		for _, size := range o.sizes(t, sized) {
+		for _, size := range o.sizes(t) {
 			jobs = append(jobs, job{
 				Test: name, Size: size, Iters: o.iters, Window: o.window, PostList: o.postList,
-				Duration: o.duration, Type: kind, IdleQPs: o.idleQPs,
-				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path != "direct" || kind == verbs.UD,
+				Duration: o.durationOf(t.figure), Type: kind, IdleQPs: o.idleQPs,
+				Heap: o.memory == "heap", SRQ: o.srq, Events: o.events, Crowded: o.path != "direct" || kind == verbs.UD || emulated,
+				Lossy: emulated, Transit: o.span.transit(size),
 			})
 		}
 	}
 	return jobs, nil
 }
 
-func (o *options) sizes(t *test, sized bool) (sizes []int) {
+func (o *options) sizes(t *test) (sizes []int) {
 	switch {
 	case t.atomic:
 		return []int{rules.AtomicSize}
-	case sized:
+	case o.sized:
 		return []int{int(o.size)}
 	case o.allSizes:
 		largest := largestOfAll
 		if transports[o.transport] == verbs.UD {
 			largest = verbs.MTU4096.Bytes()
 		}
-		for size := 1; size <= largest; size *= 2 {
+		for size := 1; size <= o.span.affordable(largest); size *= 2 {
 			sizes = append(sizes, size)
 		}
 		return sizes
 	case t.figure == bandwidth:
-		return []int{bandwidthSize}
+		return []int{o.span.affordable(bandwidthSize)}
 	}
 	return []int{latencySize}
 }

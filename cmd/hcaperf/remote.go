@@ -20,6 +20,9 @@ func (o *options) useDaemon(ctx context.Context, at func() (netip.Addr, error)) 
 	if socket = os.Getenv(ctl.SocketVariable); socket != "" {
 		return socket, func() {}, nil
 	}
+	if err := os.Unsetenv(ctl.HostVariable); err != nil { // it is about another daemon
+		return "", nil, err
+	}
 	address, err := at()
 	if err != nil {
 		return "", nil, err
@@ -74,7 +77,7 @@ func (h *half) stop() {
 }
 
 // visit runs the jobs against a server.
-func visit(ctx context.Context, o *options, jobs []job, out *printer) error {
+func visit(ctx context.Context, o *options, names []string, out *printer) error {
 	server, err := locate(ctx, o.connect, false)
 	if err != nil {
 		return err
@@ -96,7 +99,10 @@ func visit(ctx context.Context, o *options, jobs []job, out *printer) error {
 		return err
 	}
 	defer h.stop()
-	return runJobs(h, h.control, jobs, out)
+	if o.span, err = findSpanTo(ctx, socket, server.Addr()); err != nil {
+		return err
+	}
+	return o.runJobs(h, h.control, names, out)
 }
 
 // serve follows one client after another, each in a new worker, until ctx ends.

@@ -35,9 +35,10 @@ type order struct {
 // outcome is a worker's answer to an order. Only the initiator's has figures.
 type outcome struct {
 	Iters          int
-	Elapsed        time.Duration
-	Direct, Daemon uint64 // requests, by the lane that ran them
-	UDP            bool   // they went to another daemon
+	Elapsed        time.Duration // on the device's clock
+	Needed         int           // the slowdown, if the daemon fell behind
+	Direct, Daemon uint64        // requests, by the lane that ran them
+	UDP            bool          // they went to another daemon
 	Failure        string
 	Socket         string // of a daemon
 }
@@ -130,19 +131,29 @@ func findPort(ctx context.Context, address netip.Addr) (device string, port int,
 
 // lead warms up, with rounds that grow until they show the rate, and then times one round.
 func lead(l *link, j job) (o outcome, err error) {
-	n := 2
+	info := l.device.Info()
+	n, duration := 2, j.Duration/time.Duration(info.Slowdown)
 	for ; ; n *= 4 {
 		if o.Elapsed, err = l.round(n); err != nil {
 			return o, err
 		}
-		if o.Elapsed >= j.Duration/25 || j.Iters != 0 && n >= j.Iters/16 {
+		if o.Elapsed >= duration/25 || j.Iters != 0 && n >= j.Iters/16 {
 			break
 		}
 	}
 	if o.Iters = j.Iters; o.Iters == 0 {
-		o.Iters = max(2, int(float64(n)*j.Duration.Seconds()/o.Elapsed.Seconds()))
+		o.Iters = max(2, int(float64(n)*duration.Seconds()/max(o.Elapsed, 1).Seconds()))
 	}
-	if o.Elapsed, err = l.round(o.Iters); err != nil {
+	timed := func() (err error) {
+		o.Elapsed, err = l.round(o.Iters)
+		return err
+	}
+	if info.Host == "" {
+		err = timed()
+	} else {
+		o.Needed, err = paced(l.ctx, "", timed)
+	}
+	if err != nil {
 		return o, err
 	}
 	_, err = swap(l.peer, 0)
@@ -174,13 +185,13 @@ func (l *link) run(iterate role, n int) (elapsed time.Duration, err error) {
 	if _, err := swap(l.peer, "ready"); err != nil {
 		return 0, err
 	}
-	start := time.Now()
+	start := l.device.Now()
 	if iterate != nil {
 		if err := iterate(l, n); err != nil {
 			return 0, cmp.Or(context.Cause(l.ctx), err)
 		}
 	}
-	elapsed = time.Since(start)
+	elapsed = time.Duration(l.device.Now() - start)
 	if _, err := swap(l.peer, "done"); err != nil {
 		return 0, err
 	}
