@@ -53,6 +53,7 @@ type client struct {
 	ready       []*queuePair // wait for a turn, from ready[turns] on
 	habit       spin.Habit   // of waiting for what follows its requests
 	turns       int
+	strict      *strictClient // nil unless the daemon is
 
 	closing bool // it takes no more calls and no more packets
 	dead    bool // its process executes nothing any more
@@ -98,9 +99,12 @@ func (s *session) open(c *call, request ctl.Open) error {
 	cl.registry = memreg.NewRegistry(memreg.Owner{
 		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings,
 	})
+	if a.config.Strict {
+		cl.beStrict()
+	}
 	s.client, a.clients = cl, append(a.clients, cl)
 	s.user.log.Debug("device opened", "device", d, "pid", cl.pid, "direct", cl.direct)
-	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID})
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID, Strict: a.config.Strict})
 }
 
 // signalPipe returns both ends of a pipe for a client, and a writing end for the daemon.
@@ -157,7 +161,9 @@ func (cl *client) bury() {
 // retire takes the client off the fabric at once, and frees it when no poster is at work on it.
 func (cl *client) retire(then func()) {
 	a := cl.adapter
-	cl.closing = true
+	if cl.closing = true; cl.strict != nil {
+		cl.strict.reportLeftOpen()
+	}
 	a.clients = slices.DeleteFunc(a.clients, func(other *client) bool { return other == cl })
 	qps := slices.Collect(maps.Values(cl.qps))
 	for _, q := range qps {
@@ -183,7 +189,9 @@ func (cl *client) free() {
 	if cl.freed {
 		return
 	}
-	cl.freed = true
+	if cl.freed = true; cl.strict != nil {
+		cl.strict.leave()
+	}
 	cl.adapter.poller.Forget(cl.bell)
 	sys.CloseAll(cl.bell, cl.waiters, cl.processMemory)
 	cl.user.channels -= len(cl.channels)

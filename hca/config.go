@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/fabric"
 	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/words"
 )
 
 const (
@@ -73,6 +75,8 @@ type Config struct {
 	Seed uint64
 	// Strict takes every liberty that the standard allows an adapter, and reports what programs do wrong.
 	Strict bool
+	// Waive lists kinds of finding that Strict is not to report: "buffer-changed", "small-cq", "region-in-use" or "left-open".
+	Waive []string
 }
 
 // settings are a Config with its defaults filled in.
@@ -106,6 +110,17 @@ func (c *Config) check() (s settings, err error) {
 		if !key.Admits(key | 0x8000) {
 			err = errs.Invalid("P_Key %v names no partition; its low 15 bits must not be 0", key)
 		}
+	}
+	s.Waive = slices.Clone(s.Waive)
+	for i, word := range s.Waive {
+		kind, err := words.Find("kind of finding", word, ctl.FindingKinds)
+		if err != nil {
+			return s, err
+		}
+		s.Waive[i] = ctl.FindingKinds[kind]
+	}
+	if len(s.Waive) > 0 && !s.Strict {
+		return s, errs.Invalid("only strict mode has findings to waive; turn that on too")
 	}
 	if s.CMTimeout < time.Millisecond || s.CMTimeout > time.Hour {
 		err = errs.Invalid("the time-out of rdma_cm is %v; it must be 1ms to 1h", s.CMTimeout)

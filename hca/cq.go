@@ -182,6 +182,9 @@ func (cl *client) destroyCQ(c *call, request ctl.Handle) error {
 	if len(cq.users) > 0 {
 		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", len(cq.users))
 	}
+	if cl.strict != nil {
+		delete(cl.strict.loads, cq)
+	}
 	delete(cl.cqs, request.Handle)
 	cl.withdrawEvents()
 	if cq.channel != nil {

@@ -54,6 +54,9 @@ func (cl *client) destroyAH(c *call, request ctl.Handle) error {
 // request, so there are programs, such as mckey, that destroy its handle straight after posting.
 func (cl *client) sendDatagrams() {
 	a := cl.adapter
+	if cl.strict != nil {
+		cl.strict.release()
+	}
 	if a.answerDoorbells(); a.modelled {
 		for _, q := range cl.qps {
 			if q.kind == ib.UD && q.usesSubnet() && a.taken < requestsPerTurn {

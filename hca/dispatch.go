@@ -39,6 +39,7 @@ var sessionHandlers = map[ctl.Op]handler[*session]{
 	ctl.OpStopCapture:  decoding((*session).stopCapture),
 	ctl.OpPing:         decoding((*session).ping),
 	ctl.OpCMOpen:       decoding((*session).openCM),
+	ctl.OpTakeFindings: decoding((*session).takeFindings),
 	ctl.OpOpen:         decoding((*session).open),
 }
 
@@ -75,6 +76,8 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpLimitSRQ:       decoding((*client).limitSRQ),
 	ctl.OpQuerySRQ:       decoding((*client).querySRQ),
 	ctl.OpDestroySRQ:     decoding((*client).destroySRQ),
+	ctl.OpPosted:         decoding((*client).notePosts),
+	ctl.OpReleaseSends:   decoding((*client).releaseSends),
 	ctl.OpAllocMW:        decoding((*client).allocMW),
 	ctl.OpDeallocMW:      decoding((*client).deallocMW),
 }

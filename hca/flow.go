@@ -84,7 +84,7 @@ func (f *flow) next(p *qp.Packet) bool {
 		f.answered = false
 		return true
 	}
-	f.answered = m.NextResponse(p)
+	f.answered = !f.sender.delaysAnswer() && m.NextResponse(p)
 	return f.answered || m.NextRequest(now, p)
 }
 

@@ -25,22 +25,24 @@ func noise(seed uint64, size int) []byte {
 // fuzz runs scripts of the given steps, each as a client that dies at the end. The
 // host must answer every call, let the client go, and serve the bystanders as before.
 func fuzz(f *testing.F, steps ...func(*script)) {
-	sockets, crowds := map[bool]string{}, map[bool]*bystanders{}
-	for _, direct := range []bool{true, false} {
-		sockets[direct] = startHost(f, &hca.Config{NoDirect: !direct, Ports: 2})
-		crowds[direct] = newBystanders(f, sockets[direct])
-		for seed := range uint64(seeds) {
-			f.Add(direct, noise(seed, seedSize))
+	var sockets []string
+	var crowds []*bystanders
+	for mode, cfg := range []*hca.Config{{Ports: 2}, {Ports: 2, NoDirect: true}, {Ports: 2, Strict: true}} {
+		sockets = append(sockets, startHost(f, cfg))
+		crowds = append(crowds, newBystanders(f, sockets[mode]))
+		for seed := range uint64(seeds * 2 / 3) {
+			f.Add(uint8(mode), noise(seed, seedSize))
 		}
 	}
-	f.Fuzz(func(t *testing.T, direct bool, input []byte) {
-		s := newScript(openHand(t, sockets[direct]), input)
+	f.Fuzz(func(t *testing.T, mode uint8, input []byte) {
+		mode %= uint8(len(sockets))
+		s := newScript(openHand(t, sockets[mode]), input)
 		for len(s.input) > 0 {
 			pick(s, steps...)(s)
 		}
-		crowds[direct].wantUnharmed(t)
+		crowds[mode].wantUnharmed(t)
 		s.die()
-		awaitClients(t, sockets[direct], 2)
+		awaitClients(t, sockets[mode], 2)
 	})
 }
 

@@ -56,6 +56,7 @@ func (a *adapter) report(asker *user) *ctl.Report {
 	for _, u := range a.users {
 		if visible(u) {
 			r.Totals.Add(u.retired)
+			r.Findings += u.strict.findings
 			r.Errors = append(r.Errors, u.journal...)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/softhca/softhca/internal/cm"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/spin"
+	"github.com/softhca/softhca/internal/strict"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
@@ -69,6 +70,7 @@ type adapter struct {
 
 	model
 	faults faults
+	junk   *strict.Junk // nil until a strict daemon has a client
 
 	now      time.Duration
 	timers   timers

@@ -201,6 +201,9 @@ func (cl *client) unboundRegion(keys ctl.Keys) (*region, error) {
 
 // withdraw ends a region, and calls then once no poster can be using it.
 func (cl *client) withdraw(keys ctl.Keys, r *region, then func()) {
+	if cl.strict != nil {
+		cl.strict.withdrawing(keys.LKey)
+	}
 	delete(cl.regions, keys)
 	cl.account(-r.pinned())
 	cl.registry.Withdraw(keys.LKey)

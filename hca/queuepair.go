@@ -34,6 +34,7 @@ type queuePair struct {
 	timer          timer
 	flow           *flow // nil until it has used the subnet
 	luck           luck
+	strict         *strictQP // nil unless the daemon is
 
 	queues
 	path
@@ -102,10 +103,14 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	}
 	q.layout.Offset = q.room.offset
 	q.QP, q.num, q.queues = cl.arena.QP(q.layout), a.newQPN(), a.newQueues()
-	q.machine = qp.New(qp.Config{
+	config := qp.Config{
 		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: a.burst(),
 		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()),
-	})
+	}
+	if cl.strict != nil {
+		q.beStrict(&config, request.SignalAll)
+	}
+	q.machine = qp.New(config)
 	q.luck = a.newLuck(cl.device.host)
 	q.timer.fire = func() { a.schedule(q) }
 
@@ -200,6 +205,9 @@ func (q *queuePair) modify(attr ib.QPAttr, mask ib.AttrMask) error {
 	}
 	q.luck.modified(&attr, mask)
 	if attr = q.machine.Attr(); attr.State == ib.StateReset {
+		if q.strict != nil {
+			q.strict.clear()
+		}
 		q.client.arena.zero(q.room)
 		q.queues, q.lastDrop, q.refusal = a.newQueues(), nil, nil
 		q.setPath(path{})
@@ -318,7 +326,9 @@ func (q *queuePair) forget() {
 		return
 	}
 	cl := q.client
-	q.gone = true
+	if q.gone = true; q.strict != nil {
+		q.strict.clear()
+	}
 	cl.user.retire(q)
 	q.home.counts.add(q, 1)
 	delete(cl.adapter.counted, q)

@@ -96,12 +96,15 @@ func (s *script) list() (list []ib.SGE) {
 
 // work posts a receive and a request.
 func (s *script) work() {
+	var posted ctl.Posted
 	if q := pick(s, s.qps...); s.next(2) == 0 {
 		q.shared.Recv.Put(q.nextRecv, 0, s.fit(q.Layout.RecvSGE))
 		q.nextRecv++
+		posted.QP = uint32(q.Num)
 	} else {
 		srq := pick(s, s.srqs...)
 		srq.supplier.Put(0, s.fit(srq.Layout.SGE))
+		posted.SRQ = srq.Handle
 	}
 	q, region := pick(s, s.qps...), pick(s, s.regions...)
 	r := ring.Request{
@@ -120,6 +123,17 @@ func (s *script) work() {
 		r.SetBind(ring.Bind{Window: window, NewKey: window ^ ib.RKey(s.next(4)), Region: region.LKey, Access: ib.Access(s.next(16)), Length: s.word()})
 	}
 	s.post(q, r)
+	s.announce(posted, ctl.Posted{QP: uint32(q.Num)})
+}
+
+// announce makes the calls that a strict daemon wants after posts. Others refuse them.
+func (s *script) announce(posts ...ctl.Posted) {
+	for _, posted := range posts {
+		if !s.exchange(ctl.OpPosted, posted) {
+			return
+		}
+	}
+	s.try(pick(s, ctl.OpReleaseSends, ctl.OpReleaseSends, ctl.OpPosted, ctl.OpTakeFindings), posts[0])
 }
 
 func (s *script) fit(entries uint32) []ib.SGE {
@@ -147,6 +161,7 @@ func (s *script) scribble() {
 		s.damage(target)
 	}
 	s.ring(q)
+	s.announce(ctl.Posted{QP: uint32(q.Num)}, ctl.Posted{SRQ: pick(s, s.srqs...).Handle})
 }
 
 // exchange makes a call that may well fail, and reports whether it succeeded.

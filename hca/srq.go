@@ -23,6 +23,7 @@ type sharedQueue struct {
 	pd     *protectionDomain
 	qps    int
 	limit  uint32
+	posted postedQueue // in strict mode
 }
 
 func (cl *client) createSRQ(c *call, request ctl.CreateSRQ) error {
@@ -79,6 +80,9 @@ func (cl *client) destroySRQ(c *call, request ctl.Handle) error {
 	}
 	if s.qps > 0 {
 		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", s.qps)
+	}
+	if cl.strict != nil {
+		cl.strict.endAll(&s.posted)
 	}
 	delete(cl.srqs, s.handle)
 	cl.withdrawEvents()

@@ -42,6 +42,7 @@ type user struct {
 	guard                        *memreg.Guard  // made when first needed
 	registered                   map[int]uint64 // bytes, by pid
 	retired                      ctl.Counters   // of queue pairs that are gone
+	strict                       strictUser
 
 	log     *slog.Logger
 	quotas  map[string]*logQuota // by kind, so that a flood of drops hides no failure
@@ -85,6 +86,7 @@ var headlines = map[string]struct {
 	ctl.FailedQP:   {slog.LevelWarn, "queue pair failed"},
 	ctl.Dropped:    {slog.LevelInfo, "packet dropped"},
 	ctl.FailedCM:   {slog.LevelInfo, "connection failed"},
+	ctl.Finding:    {slog.LevelWarn, "strict mode has a finding"},
 	ctl.BadClient:  {slog.LevelWarn, "trouble with a client"},
 }
 

@@ -155,6 +155,13 @@ func (s *Space) Domain(pd uint32) Domain { return Domain{space: s, pd: pd} }
 // Through returns the domain as one queue pair sees it, which matters for windows.
 func (d Domain) Through(qp ib.QPN) Domain { return Domain{d.space, d.pd, qp} }
 
+// Backing says where addr lies, given a key that has just passed its checks: at an offset in the
+// owner's memory file, or else at an address in the owner.
+func (d Domain) Backing(key uint32, addr uint64) (at uint64, inFile bool) {
+	e := &d.space.entries[d.space.row(key)]
+	return e.Backing + addr - e.Addr, e.Shared
+}
+
 // Local appends to spans the n bytes that start offset bytes into list, which
 // must be long enough. Each entry that they touch is checked as a whole.
 func (d Domain) Local(spans []Span, list []ib.SGE, offset, n uint64, need ib.Access) ([]Span, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbstest"
 )
 
@@ -95,7 +96,7 @@ func outside(t *testing.T, checks func()) {
 func outcomeOf(t *testing.T, ranks int, cfg *mpi.Config, main func(c *mpi.Comm)) error {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	return mpi.Run(ctx, ranks, cfg, func(c *mpi.Comm) error { return attempt(func() { main(c) }) })
+	return mpi.Run(ctx, ranks, rig.JobConfig(cfg), func(c *mpi.Comm) error { return attempt(func() { main(c) }) })
 }
 
 func play(t *testing.T, ranks int, cfg *mpi.Config, main func(c *mpi.Comm)) {
@@ -129,7 +130,7 @@ func together(c *mpi.Comm, n int, do func(i int)) {
 // overUDP deals the ranks to two hosts.
 func overUDP(t *testing.T, cfg mpi.Config, mishaps ctl.Mishaps) *mpi.Config {
 	for range 2 {
-		fabric := verbstest.NewRoCE(t, nil)
+		fabric := verbstest.NewRoCE(t, rig.HostConfig())
 		cfg.Devices = append(cfg.Devices, fabric.Open(""))
 		mishaps.Seed++
 		outside(t, func() { sure(ctl.SetLinkMishaps(t.Context(), fabric.Config().Socket, "", 1, mishaps)) })

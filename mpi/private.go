@@ -8,6 +8,7 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/cluster"
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -20,6 +21,7 @@ type private struct {
 	dealt  []*verbs.Device // as Config.Devices
 	// unheard says that it has a fabric, and no log in which to say that it is behind.
 	unheard bool
+	strict  bool
 }
 
 func startPrivate(ctx context.Context, ranks int, cfg Config) (*private, error) {
@@ -27,7 +29,7 @@ func startPrivate(ctx context.Context, ranks int, cfg Config) (*private, error) 
 	if err != nil {
 		return nil, fmt.Errorf("mpi: %w", err)
 	}
-	p := &private{host: host}
+	p := &private{host: host, strict: cfg.Daemon != nil && cfg.Daemon.Strict}
 	if err := p.deal(ctx, ranks, cfg); err != nil {
 		_ = p.close()
 		return nil, fmt.Errorf("mpi: %w", err)
@@ -71,6 +73,11 @@ func (p *private) close() (err error) {
 	}
 	for _, device := range p.opened {
 		err = errors.Join(err, device.Close())
+	}
+	if p.strict {
+		if found := ctl.CheckFindings(context.Background(), p.host.Socket()); found != nil {
+			err = errors.Join(err, fmt.Errorf("mpi: %w", found))
+		}
 	}
 	return errors.Join(err, p.host.Close())
 }

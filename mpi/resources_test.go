@@ -13,6 +13,7 @@ import (
 	"weak"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -117,7 +118,7 @@ func TestBufferTooLongForTheCacheEvictsNothing(t *testing.T) {
 }
 
 func TestCacheForgetsMemoryThatIsUnmapped(t *testing.T) {
-	device := verbstest.New(t, nil).Open("")
+	device := verbstest.New(t, rig.HostConfig()).Open("")
 	play(t, 2, &mpi.Config{Devices: []*verbs.Device{device}}, func(c *mpi.Comm) {
 		pd := got(device.AllocPD())
 		defer pd.Close()
@@ -167,6 +168,9 @@ func TestAllocAndFree(t *testing.T) {
 }
 
 func TestSteadyTrafficAllocatesNothing(t *testing.T) {
+	if rig.Strict() {
+		t.Skip("each post is a call to the daemon")
+	}
 	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		t.Skip("the race detector moves the buffers of system calls to the heap")
 	}

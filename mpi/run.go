@@ -57,7 +57,7 @@ func (g *gate) pass(ctx context.Context) error {
 // no daemon, so it suits tests. main gets its rank's world, and need not call Finalize.
 //
 // The first rank that fails aborts the job, and Run returns its error. So does the end of ctx,
-// and a deadlock. n can be up to 2,048.
+// and a deadlock. n can be up to 2,048. With a strict Daemon, its findings are an error too.
 func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) error {
 	settled, err := cfg.settle()
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -97,7 +98,7 @@ func TestEveryEndOfAJobReleasesAll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			outside(t, func() {
 				leavesNothing(func() { job(nil) })
-				job(&mpi.Config{Devices: []*verbs.Device{verbstest.New(t, nil).Open("")}}) // which fails the test for any object left
+				job(&mpi.Config{Devices: []*verbs.Device{verbstest.New(t, rig.HostConfig()).Open("")}}) // which fails the test for any object left
 			})
 		})
 	}

@@ -138,6 +138,7 @@ func (ch *CompChannel) GetCQEvent(ctx context.Context) (*CQ, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	ch.device.releaseSends()
 	daemon := ch.device.client.Context()
 	ch.caller.watch(ctx, ch.pipe)
 	ch.daemon.watch(daemon, ch.pipe)
@@ -166,6 +167,7 @@ func (ch *CompChannel) Fd() uintptr { return uintptr(ch.pipe.fd) }
 
 // PollCQEvent is like GetCQEvent, but returns nil at once if there is no event.
 func (ch *CompChannel) PollCQEvent() (cq *CQ, err error) {
+	ch.device.releaseSends()
 	raw, err := ch.pipe.events.SyscallConn()
 	if err == nil {
 		err = raw.Control(func(fd uintptr) {

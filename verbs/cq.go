@@ -37,7 +37,7 @@ type WC struct {
 	Opcode WCOpcode
 	Flags  WCFlags
 	// ByteLen is the length of what was received, read or fetched, or written with
-	// immediate data by the peer. It is 0 for the completion of a send or a write.
+	// immediate data by the peer. It means nothing for a send or a write.
 	// For a datagram it counts the GRHSize bytes before the payload.
 	ByteLen         int
 	Imm             uint32 // in host order, if Flags has WCWithImm
@@ -182,6 +182,7 @@ func (cq *CQ) Poll(wcs []WC) (n int, err error) {
 	case giveWay:
 		runtime.Gosched()
 	}
+	cq.device.releaseSends()
 	if err := cq.device.client.Err(); err != nil {
 		return 0, cq.device.failed(err, "poll")
 	}
@@ -270,6 +271,7 @@ func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 	if !cq.withReader(func(r *ring.Reader) { r.Arm(ring.Channel, solicitedOnly) }) {
 		return cq.device.failed(errCQClosed, "request notification")
 	}
+	cq.device.releaseSends()
 	return cq.device.failed(cq.device.client.Err(), "request notification")
 }
 

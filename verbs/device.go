@@ -16,12 +16,14 @@ import (
 // Device is an open adapter (struct ibv_context). Objects of one Device cannot be
 // used with another, even one of the same name.
 type Device struct {
-	host     string
-	slowdown int64
-	client   *ctl.Client
-	info     DeviceInfo
-	ports    []Endpoint
-	embedded bool // its daemon is a goroutine of this process
+	host      string
+	slowdown  int64
+	client    *ctl.Client
+	info      DeviceInfo
+	ports     []Endpoint
+	embedded  bool // its daemon is a goroutine of this process
+	strict    bool
+	sendsHeld atomic.Bool // by a strict daemon
 
 	arena      ring.Arena
 	doorbell   *ring.Doorbell

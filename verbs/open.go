@@ -104,7 +104,7 @@ func (d *Device) open(name string) error {
 	d.doorbell, d.bell, d.pool = d.arena.Doorbell(), bell, memreg.NewPool(file)
 	d.space = memreg.NewSpace(memreg.Owner{PID: os.Getpid(), KeyTable: d.arena.KeyTable(), Salt: opened.Salt, File: sys.NoFD})
 	d.hub = direct.NewHub(d.client, d.arena)
-	d.slowdown = int64(info.Slowdown)
+	d.slowdown, d.strict = int64(info.Slowdown), opened.Strict
 	d.needMemory.Store(opened.NeedMemory)
 	d.crowded.Store(!opened.Direct)
 	d.waiters = newEventPipe(waitersEnd, waiters)

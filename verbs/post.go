@@ -4,6 +4,7 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
@@ -130,7 +131,10 @@ func (qp *QP) enqueue(wrs []SendWR, first int) (n int, err error) {
 	}
 	d := qp.device
 	if n > first {
-		d.ring(qp.slot)
+		if d.ring(qp.slot); d.strict {
+			d.announce(ctl.Posted{QP: uint32(qp.num)})
+			d.sendsHeld.Store(true)
+		}
 		if !d.crowded.Load() {
 			d.crowded.Store(true)
 		}
@@ -241,6 +245,9 @@ func (qp *QP) postRecv(wrs []RecvWR) (n int, err error) {
 	sys.Fence()
 	if qp.shared.State() == StateErr {
 		qp.device.ring(qp.slot)
+	}
+	if qp.device.strict {
+		qp.device.announce(ctl.Posted{QP: uint32(qp.num)})
 	}
 	return n, err
 }

@@ -112,7 +112,7 @@ func (pd *PD) qpRequest(attr QPInitAttr) (ctl.CreateQP, error) {
 	return ctl.CreateQP{
 		Type: attr.Type, PD: pd.id.Handle, SendCQ: attr.SendCQ.id.Handle, RecvCQ: attr.RecvCQ.id.Handle, SRQ: srq,
 		SendDepth: int64(c.MaxSendWR), RecvDepth: int64(c.MaxRecvWR),
-		SendSGE: int64(c.MaxSendSGE), RecvSGE: int64(c.MaxRecvSGE), Inline: int64(c.MaxInlineData),
+		SendSGE: int64(c.MaxSendSGE), RecvSGE: int64(c.MaxRecvSGE), Inline: int64(c.MaxInlineData), SignalAll: attr.SignalAll,
 	}, nil
 }
 

@@ -70,6 +70,9 @@ func (srq *SRQ) PostRecv(wrs ...RecvWR) (n int, err error) {
 			err = errRecvQueueFull
 		}
 	}
+	if srq.device.strict && n > 0 {
+		srq.device.announce(ctl.Posted{SRQ: srq.made.Handle})
+	}
 	srq.mu.Unlock()
 	raceEnd()
 	if err != nil && err != errRecvQueueFull { //nolint:errorlint // it is never wrapped

@@ -177,6 +177,7 @@ func (f *Fabric) keep(object interface{ Close() error }, err error) {
 func (f *Fabric) cleanUp() {
 	defer func() {
 		f.closeDevices()
+		f.checkFindings()
 		f.check(f.host.Close())
 	}()
 	f.logPace()

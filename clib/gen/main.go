@@ -30,7 +30,7 @@ var wanted = []struct {
 	{"internal/ring", false, "Doorbell QPShared sendSlot recvSlot srqShared srqSlot cqShared cqRingShared cqSlot",
 		"^(ArenaSize|wordsPerGroup|DaemonRing|Channel|overrun|arm|nobody|EventSize)"},
 	{"internal/ctl", true, "Header Hello Index TableIndex Handle Device Port Event Open Opened RegMR AllocMW Keys CreateCQ ResizeCQ CQ " +
-		"CreateQP QP ModifyQP CreateAH ReplyPath Membership CreateSRQ SRQ SRQLimit " +
+		"CreateQP QP ModifyQP CreateAH ReplyPath Membership CreateSRQ SRQ SRQLimit Posted Noted " +
 		"CMCreate CMAddress CMOffer CMEvent CMMigrate CMPost CMQPQuery",
 		"^(Version|Op|MaxMessage|MaxPrivate|Space|DatagramQKey|AnyDevice|CM|S.*Socket|.*Variable)"},
 }

@@ -28,6 +28,7 @@ Programs that use libibverbs or librdmacm get hcad's; see "hcad env --help".
 
 Signals are passed on to the command. The exit status is the command's: 128+n
 if signal n ended it, 127 if it was not found, and 126 if it could not be run.
+With --strict it is 1 if the command succeeded and there were findings.
 
 Under an MPI launcher, which sets $PMI_RANK or $PMI_FD, the ranks of a machine
 share one daemon, which stops when the last of them ends. With --fabric they go
@@ -64,6 +65,11 @@ func execute(cmd *cobra.Command, opts *options, at *placement, args []string) er
 		return errors.Join(err, host.Close())
 	}
 	status, err := runChild(args, host.Socket(), signals)
+	if status == 0 && opts.emulation.Strict {
+		if err = cli.Verdict(host.Host); err != nil {
+			status = 1
+		}
+	}
 	// The command's status stands, whatever else went wrong.
 	for _, err := range []error{err, host.Close()} {
 		if err != nil {

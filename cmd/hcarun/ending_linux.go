@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/cli"
 )
 
 // What happens to the processes that are left, counted from the end of the job.
@@ -102,6 +103,11 @@ func (j *job) finish() error {
 	done := make(chan verdict, 1)
 	go func(v verdict) {
 		var troubles []string
+		if j.strict && j.host != nil && v == (verdict{}) {
+			if err := cli.Verdict(j.host); err != nil {
+				v = verdict{1, err.Error()}
+			}
+		}
 		if j.host != nil {
 			if err := j.host.Close(); err != nil {
 				troubles = append(troubles, err.Error())

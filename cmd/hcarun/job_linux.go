@@ -31,6 +31,7 @@ type job struct {
 	variables  map[string]any // the ranks' environment, where it differs from ours
 	host       *hca.Host      // nil if the daemon is not ours
 	hosts      []string       // by rank; nil without a fabric
+	strict     bool
 	server     *pmi.Server
 	output     *output
 	departures departures
@@ -56,7 +57,7 @@ type service struct {
 // keep runs a job to its end.
 func keep(opts options, program []string, orders <-chan order) error {
 	j := &job{
-		orders: orders, output: newOutput(opts.tag), passed: map[syscall.Signal]bool{},
+		strict: opts.emulation.Strict, orders: orders, output: newOutput(opts.tag), passed: map[syscall.Signal]bool{},
 		childEnds: make(chan os.Signal, 1), served: make(chan service, opts.ranks),
 		barrier: make(chan struct{}, 1), deadlock: make(chan string, 1),
 		variables: map[string]any{

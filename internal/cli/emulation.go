@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"syscall"
@@ -10,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
 )
 
 // Emulation is the flags of every command that starts a daemon. Its fields are those of hca.Config.
@@ -19,10 +22,11 @@ type Emulation struct {
 	Faults   []string
 	Seed     uint64
 	Strict   bool
+	Waive    []string
 }
 
 // EmulationFlags are the names that Define adds.
-var EmulationFlags = []string{"fabric", "slowdown", "fault", "seed", "strict"}
+var EmulationFlags = []string{"fabric", "slowdown", "fault", "seed", "strict", "waive"}
 
 // Define adds the flags to cmd.
 func (e *Emulation) Define(cmd *cobra.Command) {
@@ -32,21 +36,35 @@ func (e *Emulation) Define(cmd *cobra.Command) {
 	flags.StringArrayVar(&e.Faults, "fault", nil, "inject a fault: a `rule` such as drop:rate=1%, or a file of them; can be repeated")
 	flags.Var((*seed)(&e.Seed), "seed", "decides the faults, and the liberties of strict mode (default: a file's, or a random one)")
 	flags.BoolVar(&e.Strict, "strict", false, "take every liberty that the standard allows an adapter, and report what programs do wrong")
+	flags.StringSliceVar(&e.Waive, "waive", nil, "`kinds` of finding that --strict is not to report: "+strings.Join(ctl.FindingKinds, ", "))
 }
 
 // Emulates reports whether any of the flags has been given.
 func (e *Emulation) Emulates() bool {
-	return e.Fabric != "" || e.Strict || len(e.Faults) > 0 || e.Slowdown != 0 || e.Seed != 0
+	return e.Fabric != "" || e.Strict || len(e.Faults) > 0 || e.Slowdown != 0 || e.Seed != 0 || len(e.Waive) > 0
 }
 
 // Start starts a daemon with the flags added to cfg. It blames the command line for a value that is refused.
 func (e *Emulation) Start(cfg hca.Config) (*hca.Host, error) {
 	cfg.Fabric, cfg.Slowdown, cfg.Faults, cfg.Seed, cfg.Strict = e.Fabric, e.Slowdown, e.Faults, e.Seed, e.Strict
+	cfg.Waive = e.Waive
 	host, err := hca.Start(&cfg)
 	if errors.Is(err, syscall.EINVAL) {
 		return nil, Usage("%w", cmp.Or(errors.Unwrap(err), err))
 	}
 	return host, err
+}
+
+// Verdict returns an error if strict mode has found anything on host, whose log has said what.
+func Verdict(host *hca.Host) error {
+	found, err := ctl.TakeFindings(context.Background(), host.Socket())
+	switch {
+	case err != nil || found.Total == 0:
+		return err
+	case found.Total == 1:
+		return errors.New("strict mode has 1 finding, which is logged at level warn")
+	}
+	return fmt.Errorf("strict mode has %d findings, which are logged at level warn", found.Total)
 }
 
 // Text is a flag that refuses to be empty, as it would be from a shell variable that is not set.

@@ -124,6 +124,7 @@ type Opened struct {
 	Salt       uint32 // of the key table
 	Direct     bool   // it may use the direct lane
 	NeedMemory bool   // send OpPassMemory before registering private memory
+	Strict     bool   // end each post with OpPosted, and send OpReleaseSends before waiting
 }
 
 // RegMR registers a region.
@@ -179,6 +180,7 @@ type CreateQP struct {
 	SRQ                                            uint32 // 0 for none
 	PD, SendCQ, RecvCQ                             uint32
 	Type                                           ib.QPType
+	SignalAll                                      bool // the client flags each request itself; only strict mode cares
 }
 
 // QueueIDs name a queue pair's work queues in completions. A reset changes them.

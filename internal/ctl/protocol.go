@@ -79,6 +79,9 @@ const (
 	OpAddFault                     // Text, a rule; Handle, once it holds
 	OpRemoveFault                  // Handle; nothing
 	OpListFaults                   // nothing; Blob, and a memory file that holds Faults as JSON
+	OpPosted                       // Posted; Noted
+	OpReleaseSends                 // nothing; nothing
+	OpTakeFindings                 // nothing; Blob, and a memory file that holds Findings as JSON
 	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
 	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle

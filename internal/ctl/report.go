@@ -17,6 +17,8 @@ type Report struct {
 	Errors  []ErrorReport  `json:"errors"` // oldest first
 	// Totals includes queue pairs that are gone.
 	Totals Counters `json:"totals"`
+	// Findings counts all of strict mode's, of which Errors holds only the latest.
+	Findings uint64 `json:"findings"`
 }
 
 // PortReport describes a port.
@@ -111,6 +113,7 @@ const (
 	Dropped    = "drop"
 	BadClient  = "client"
 	FailedCM   = "cm"
+	Finding    = "strict"
 )
 
 // ErrorReport is one explanation. Its text may come from a client, and hold anything.

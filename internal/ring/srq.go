@@ -108,6 +108,15 @@ func (q *SharedQueue) get(position uint64, r *Receive) {
 	copySGEs(r.SGList, after[ib.SGE](slot, len(r.SGList)))
 }
 
+// At says whether position has been published, and whether a receive waits there, which it copies out.
+func (q *SharedQueue) At(position uint64, r *Receive) (published, waiting bool) {
+	word := atomic.LoadUint64(&q.slot(position).word)
+	if waiting = word == srqWord(position, 0); waiting {
+		q.get(position, r)
+	}
+	return int32(uint32(word>>32)-uint32(position+1)) >= 0, waiting
+}
+
 // Claim takes the receive that Peek found, unless someone else has.
 func (q *SharedQueue) Claim(r *Receive, claimant QueueID) bool {
 	if !atomic.CompareAndSwapUint64(&q.slot(r.Position).word, srqWord(r.Position, 0), srqWord(r.Position, claimant)) {

@@ -49,6 +49,7 @@ func (FD) Receive([]byte, bool) ([]byte, []FD, error) { return nil, nil, ErrNotL
 func (FD) Peek([]byte) []byte                         { return nil }
 func (FD) Read([]byte) int                            { return 0 }
 func (FD) Readable(bool) bool                         { return false }
+func (FD) HungUp() bool                               { return false }
 func (FD) AwaitWritable()                             {}
 func (FD) Shutdown()                                  {}
 func (FD) WatchHangUp() (func(), error)               { return nil, ErrNotLinux }

@@ -117,6 +117,9 @@ func (fd FD) Receive(buf []byte, acceptFDs bool) (message []byte, passed []FD, e
 // Readable reports whether Receive has something to say. With wait it blocks the thread until then.
 func (fd FD) Readable(wait bool) bool { return fd.await(unix.POLLIN, wait) }
 
+// HungUp reports whether the other end has closed, whatever is still unread.
+func (fd FD) HungUp() bool { return fd.await(unix.POLLRDHUP, false) }
+
 // AwaitWritable blocks the thread until Send has room, or would fail.
 func (fd FD) AwaitWritable() { fd.await(unix.POLLOUT, true) }
 

@@ -22,7 +22,7 @@ type notifier struct {
 func (e *end) notify() *notifier {
 	ch, err := e.Device.CreateCompChannel()
 	e.w.keep(ch, err)
-	attr := verbs.CQInitAttr{CQE: 16, Channel: ch}
+	attr := verbs.CQInitAttr{CQE: 256, Channel: ch}
 	n := &notifier{CompChannel: ch, e: e, markerCQ: e.newCQ(attr)}
 	n.marker = e.newQP(verbs.QPInitAttr{SendCQ: n.markerCQ, RecvCQ: n.markerCQ})
 	e.w.ok(n.marker.Connect(n.marker.Endpoint(), nil))
@@ -73,11 +73,14 @@ var completionCases = []testCase{
 			wcs := make([]verbs.WC, step.room)
 			n, err := a.CQ.Poll(wcs)
 			w.ok(err)
+			for i := range n {
+				wcs[i] = a.defined(wcs[i])
+			}
 			w.equal("what was polled", wcs[:n], a.sendsDue[:step.want])
 			a.sendsDue = a.sendsDue[n:]
 		}
 	}},
-	{"sends and receives may have separate queues", setup{unconnected: true}, func(w *world, a, b *end) {
+	{"sends and receives may have separate queues", setup{finds: "small-cq", unconnected: true}, func(w *world, a, b *end) {
 		recvCQ := b.newCQ(verbs.CQInitAttr{CQE: 1})
 		b.QP = b.newQP(verbs.QPInitAttr{SendCQ: b.CQ, RecvCQ: recvCQ})
 		w.connect()
@@ -171,15 +174,15 @@ var completionCases = []testCase{
 			w.is(err, os.ErrClosed)
 		}
 	}},
-	{"a queue holds exactly its depth", setup{cqe: 5}, func(w *world, a, b *end) {
+	{"a queue holds exactly its depth", setup{cqe: 5, finds: "small-cq"}, func(w *world, a, b *end) {
 		for range 3 {
 			fill(a, 3, 2)
 			w.settle()
 		}
 	}},
 	{"overrun by sends", setup{cqe: 5}, overrun(6, 0)},
-	{"overrun by receives", setup{cqe: 5}, overrun(0, 6)},
-	{"overrun by sends and receives together", setup{cqe: 5}, overrun(3, 3)},
+	{"overrun by receives", setup{cqe: 5, finds: "small-cq"}, overrun(0, 6)},
+	{"overrun by sends and receives together", setup{cqe: 5, finds: "small-cq"}, overrun(3, 3)},
 }
 
 // fill leaves completions unpolled in e's queue.

@@ -166,10 +166,12 @@ var concurrentCases = []testCase{
 	{"closing a queue pair under traffic", setup{host: private}, closing(func(a, _ *end) error {
 		return errors.Join(a.QP.Close(), a.CQ.Close())
 	}, os.ErrClosed)},
-	{"closing a device under traffic", setup{host: private}, closing(func(a, _ *end) error { return a.Device.Close() }, os.ErrClosed)},
-	{"closing the source under traffic", setup{host: private}, closing(func(a, _ *end) error { return a.MR.Close() }, verbs.StatusLocProtErr)},
+	{"closing a device under traffic", setup{host: private, finds: "left-open"},
+		closing(func(a, _ *end) error { return a.Device.Close() }, os.ErrClosed)},
+	{"closing the source under traffic", setup{host: private, finds: "region-in-use", mayEscape: true},
+		closing(func(a, _ *end) error { return a.MR.Close() }, verbs.StatusLocProtErr)},
 	{"closing the target under traffic", setup{host: private}, closing(func(_, b *end) error { return b.MR.Close() }, verbs.StatusRemAccessErr)},
-	{"closing the peer's device under traffic", setup{host: private, tune: impatient},
+	{"closing the peer's device under traffic", setup{host: private, tune: impatient, finds: "left-open"},
 		closing(func(_, b *end) error { return b.Device.Close() }, verbs.StatusRetryExcErr)},
 }
 

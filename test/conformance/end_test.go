@@ -39,7 +39,9 @@ type end struct {
 	image              []byte         // what its region must hold
 	receives           []verbs.RecvWR // posted, and not yet consumed
 	sendsDue, recvsDue []verbs.WC
-	backlog            bool // the daemon may still be at work on its send queue
+	backlog            bool           // the daemon may still be at work on its send queue
+	abandoned          []verbs.RecvWR // still posted, on a queue pair that it has replaced
+	absentGRHs         [][]verbs.SGE  // receives whose first bytes strict mode has filled with junk
 
 	// These are for RoCE.
 	landing    bool          // its latest request is an unreliable write, which may still be on its way
@@ -265,6 +267,8 @@ func (e *end) drain() {
 		if got.Err() != nil {
 			e.allowForLostAnswer(got, &(*due)[0])
 			got = verbs.WC{WRID: got.WRID, Status: got.Status, QPN: got.QPN} // the rest is undefined
+		} else {
+			got = e.defined(got)
 		}
 		if !reflect.DeepEqual(&got, &(*due)[0]) {
 			e.w.Fatalf("the completion is %+v, want %+v; %v", got, (*due)[0], e.QP.Explain())
@@ -284,6 +288,9 @@ func (e *end) checkIdle() {
 func (e *end) checkMemory() {
 	e.w.Helper()
 	got := e.MR.Bytes()
+	if e.w.lane.strict {
+		got = e.withoutPoison()
+	}
 	if bytes.Equal(got, e.image) {
 		return
 	}

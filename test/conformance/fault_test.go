@@ -178,7 +178,7 @@ func misaddressed(change func(*verbs.Endpoint)) spoiler {
 
 // meet gives the peer a queue pair of some type, and connects both.
 func (e *end) meet(peer *end, kind verbs.QPType) {
-	peer.forget()
+	peer.abandon()
 	peer.QP = peer.newQP(verbs.QPInitAttr{Type: kind})
 	peer.connect(e.QP.Endpoint(), nil)
 	e.reconnect(peer.QP.Endpoint(), impatient)

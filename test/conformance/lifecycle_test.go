@@ -86,7 +86,7 @@ var lifecycleCases = []testCase{
 	{"a queue pair can be reconnected to another peer", setup{}, func(w *world, a, b *end) {
 		a.transfer(a.small(send))
 		b.receive(b.MR.SGE(0, 8)) // the old peer's, which must stay unused
-		b.forget()
+		b.abandon()
 		b.QP = b.newQP(verbs.QPInitAttr{})
 		a.moveTo(verbs.StateReset)
 		w.connect()

@@ -232,6 +232,8 @@ func (e *end) model(wr verbs.SendWR) {
 			header = e.modelDatagram(wr, &wc, peer.gather(target)[:40])
 			if e.w.lane.roce && isIPv4(e.path.av.GRH.DGID) {
 				peer.headers = append(peer.headers, target)
+			} else if e.w.lane.strict && !e.path.av.IsGlobal {
+				peer.absentGRHs = append(peer.absentGRHs, target)
 			}
 		}
 		*queue, peer.recvsDue = (*queue)[1:], append(peer.recvsDue, wc)

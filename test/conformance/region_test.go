@@ -129,7 +129,7 @@ var regionCases = []testCase{
 			a.transfer(a.small(write))
 		}
 	}},
-	{"closing the region of a posted send", setup{}, func(w *world, a, b *end) {
+	{"closing the region of a posted send", setup{finds: "region-in-use"}, func(w *world, a, b *end) {
 		mr, wr := a.alias(0), a.small(write)
 		wr.SGList[0].LKey = mr.LKey()
 		wrs := a.stall(wr)
@@ -141,7 +141,7 @@ var regionCases = []testCase{
 		w.settle()
 		w.is(a.QP.Explain(), verbs.StatusLocProtErr, "deregistered")
 	}},
-	{"closing the region of a posted receive", setup{}, func(w *world, a, b *end) {
+	{"closing the region of a posted receive", setup{finds: "region-in-use"}, func(w *world, a, b *end) {
 		mr := b.alias(allRights)
 		b.receive(mr.SGE(0, 8))
 		w.ok(mr.Close())

@@ -12,7 +12,7 @@ import (
 )
 
 var resizeCases = []testCase{
-	{"contents and order are kept", setup{cqe: 5}, func(w *world, a, b *end) {
+	{"contents and order are kept", setup{cqe: 5, finds: "small-cq"}, func(w *world, a, b *end) {
 		for _, size := range []int{40, 7, 100} {
 			fill(a, 2, 2)
 			b.forget()
@@ -31,7 +31,7 @@ var resizeCases = []testCase{
 			w.settle()
 		}
 	}},
-	{"a queue that has shrunk overruns at its new depth", setup{}, func(w *world, a, b *end) {
+	{"a queue that has shrunk overruns at its new depth", setup{finds: "small-cq"}, func(w *world, a, b *end) {
 		everyOperation(a, b)
 		w.ok(a.CQ.Resize(5))
 		overrun(3, 3)(w, a, b)
@@ -78,7 +78,7 @@ var resizeCases = []testCase{
 		w.settle()
 		a.transfer(a.small(send))
 	}},
-	{"timestamps lie between the post and the poll, after a resize too", setup{unconnected: true}, func(w *world, a, b *end) {
+	{"timestamps lie between the post and the poll, after a resize too", setup{unconnected: true, finds: "small-cq"}, func(w *world, a, b *end) {
 		for _, e := range []*end{a, b} {
 			e.CQ = e.newCQ(verbs.CQInitAttr{CQE: 4, Timestamps: true})
 			e.QP = e.newQP(verbs.QPInitAttr{})

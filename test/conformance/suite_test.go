@@ -17,6 +17,7 @@ type lane struct {
 	roce    bool // the ends are on two hosts, with UDP between them
 	lossy   bool
 	packets bool // go through the subnet one by one
+	strict  bool
 	// start returns the hosts of a and b.
 	start func(t testing.TB, cfg hca.Config) [2]host
 }
@@ -25,7 +26,7 @@ var lanes = []lane{
 	{name: "direct", direct: true, start: oneHost},
 	{name: "daemon", start: oneHost},
 	udpLane,
-	{name: "strict", packets: true, start: strictHost},
+	{name: "strict", packets: true, strict: true, start: strictHost},
 }
 
 var udpLane = lane{name: "udp", roce: true, start: twoHosts}
@@ -77,6 +78,9 @@ type setup struct {
 	// host gives the case a fabric of its own, where b opens deviceB.
 	host    *hca.Config
 	deviceB string
+	// finds is the kind of finding that strict mode must report, unless the case can escape it by luck.
+	finds     string
+	mayEscape bool
 	// These say why the case has no meaning on some lanes.
 	notOnRoCE, notInPackets, notUnderLoss string
 }
@@ -129,7 +133,11 @@ func TestAllocation(t *testing.T) {
 	if raceDetector {
 		t.Skip("the race detector allocates")
 	}
-	runEverywhere(t, allocationCases...)
+	for _, l := range lanes {
+		if !l.strict { // where each post is a call
+			l.run(t, allocationCases...)
+		}
+	}
 }
 
 func runEverywhere(t *testing.T, cases ...testCase) {

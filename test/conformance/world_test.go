@@ -42,6 +42,9 @@ func newWorld(t *testing.T, at *site, l lane, m memory, s setup) *world {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	w := &world{T: t, ctx: ctx, site: at, lane: l, setup: s, noise: rand.New(rand.NewPCG(1, 1))}
+	if l.strict {
+		t.Cleanup(w.checkFindings)
+	}
 	w.before, w.group = w.counters(), newGroup(l)
 	w.a, w.b = w.newEnd(at.hosts[0], at.devices[0], m.heapA, 0), w.newEnd(at.hosts[1], at.devices[1], m.heapB, s.srq)
 	w.a.peer, w.b.peer = w.b, w.a
@@ -81,6 +84,7 @@ func (w *world) settle() {
 	for _, e := range ends {
 		e.awaitLanding()
 		e.acceptIdentifications()
+		e.acceptJunk()
 	}
 	for _, e := range ends {
 		e.checkIdle()

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -59,7 +60,7 @@ func isolated(t *testing.T, cmd *exec.Cmd, env ...string) *exec.Cmd {
 }
 
 func hcarun(t *testing.T, ranks int, args []string, env ...string) *exec.Cmd {
-	return isolated(t, exec.Command(rig.Program(t, "cmd/hcarun"), append([]string{"-np", fmt.Sprint(ranks)}, args...)...), env...)
+	return isolated(t, exec.Command(rig.Program(t, "cmd/hcarun"), slices.Concat([]string{"-np", fmt.Sprint(ranks)}, rig.StrictFlag(), args)...), env...)
 }
 
 func role(name string) []string { return []string{self, asRank, name} }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -130,7 +131,7 @@ func TestALockThatIsHeldLongIsNoDeadlock(t *testing.T) {
 }
 
 func TestNoCheckTakesNoLock(t *testing.T) {
-	fabric := verbstest.New(t, nil)
+	fabric := verbstest.New(t, rig.HostConfig())
 	requests := func() uint64 { return fabric.Counters().DirectRequests + fabric.Counters().DaemonRequests }
 	run(t, 1, &mpi.Config{Devices: []*verbs.Device{fabric.Open("")}}, func(c *mpi.Comm) {
 		w := must(mpi.WinAllocate[int](c, 1))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )
@@ -23,7 +24,7 @@ func run(t *testing.T, ranks int, cfg *mpi.Config, main func(c *mpi.Comm)) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
-	err := mpi.Run(ctx, ranks, cfg, func(c *mpi.Comm) (err error) {
+	err := mpi.Run(ctx, ranks, rig.JobConfig(cfg), func(c *mpi.Comm) (err error) {
 		defer func() {
 			if r := recover(); r != nil {
 				s, ours := r.(stop)
@@ -43,7 +44,7 @@ func run(t *testing.T, ranks int, cfg *mpi.Config, main func(c *mpi.Comm)) {
 
 // overUDP deals the ranks to two hosts.
 func overUDP(t *testing.T) *mpi.Config {
-	return &mpi.Config{Devices: []*verbs.Device{verbstest.NewRoCE(t, nil).Open(""), verbstest.NewRoCE(t, nil).Open("")}}
+	return &mpi.Config{Devices: []*verbs.Device{verbstest.NewRoCE(t, rig.HostConfig()).Open(""), verbstest.NewRoCE(t, rig.HostConfig()).Open("")}}
 }
 
 func check(err error) {

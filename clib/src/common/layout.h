@@ -336,24 +336,24 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_ALLOC_MW 39
 #define CTL_OP_ALLOC_PD 9
 #define CTL_OP_ATTACH_MCAST 33
-#define CTL_OP_CM_ACCEPT 59
-#define CTL_OP_CM_ADD_QUEUE 63
-#define CTL_OP_CM_BIND 55
-#define CTL_OP_CM_CONNECT 58
-#define CTL_OP_CM_CREATE 54
-#define CTL_OP_CM_DESTROY 69
-#define CTL_OP_CM_DISCONNECT 61
-#define CTL_OP_CM_ESTABLISH 67
-#define CTL_OP_CM_GROUP 62
-#define CTL_OP_CM_LISTEN 57
-#define CTL_OP_CM_MIGRATE 65
-#define CTL_OP_CM_NEXT_EVENT 53
-#define CTL_OP_CM_OPEN 52
-#define CTL_OP_CM_POST 66
-#define CTL_OP_CMQP_ATTR 68
-#define CTL_OP_CM_REJECT 60
-#define CTL_OP_CM_REMOVE_QUEUE 64
-#define CTL_OP_CM_RESOLVE 56
+#define CTL_OP_CM_ACCEPT 62
+#define CTL_OP_CM_ADD_QUEUE 66
+#define CTL_OP_CM_BIND 58
+#define CTL_OP_CM_CONNECT 61
+#define CTL_OP_CM_CREATE 57
+#define CTL_OP_CM_DESTROY 72
+#define CTL_OP_CM_DISCONNECT 64
+#define CTL_OP_CM_ESTABLISH 70
+#define CTL_OP_CM_GROUP 65
+#define CTL_OP_CM_LISTEN 60
+#define CTL_OP_CM_MIGRATE 68
+#define CTL_OP_CM_NEXT_EVENT 56
+#define CTL_OP_CM_OPEN 55
+#define CTL_OP_CM_POST 69
+#define CTL_OP_CMQP_ATTR 71
+#define CTL_OP_CM_REJECT 63
+#define CTL_OP_CM_REMOVE_QUEUE 67
+#define CTL_OP_CM_RESOLVE 59
 #define CTL_OP_CHOOSE_HOST 46
 #define CTL_OP_CLOSE 5
 #define CTL_OP_COUNT 41
@@ -385,6 +385,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_OVERRUN_CQ 18
 #define CTL_OP_PASS_MEMORY 11
 #define CTL_OP_PING 45
+#define CTL_OP_POSTED 52
 #define CTL_OP_QUERY_DEVICE 2
 #define CTL_OP_QUERY_GID 7
 #define CTL_OP_QUERY_PKEY 8
@@ -392,6 +393,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_QUERY_QP 21
 #define CTL_OP_QUERY_SRQ 37
 #define CTL_OP_REG_MR 12
+#define CTL_OP_RELEASE_SENDS 53
 #define CTL_OP_REMOVE_FAULT 50
 #define CTL_OP_REPLY_PATH 32
 #define CTL_OP_RESIZE_CQ 28
@@ -400,6 +402,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_SET_PORT 25
 #define CTL_OP_START_CAPTURE 43
 #define CTL_OP_STOP_CAPTURE 44
+#define CTL_OP_TAKE_FINDINGS 54
 #define CTL_OP_TRACE 48
 #define CTL_SPACE_TCP 262
 #define CTL_SPACE_UDP 273
@@ -575,11 +578,13 @@ struct ctl_opened {
 	uint32_t salt;
 	uint8_t direct;
 	uint8_t need_memory;
+	uint8_t strict;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_opened, salt) == 0, "layout");
 _Static_assert(offsetof(struct ctl_opened, direct) == 4, "layout");
 _Static_assert(offsetof(struct ctl_opened, need_memory) == 5, "layout");
-_Static_assert(sizeof(struct ctl_opened) == 6, "layout");
+_Static_assert(offsetof(struct ctl_opened, strict) == 6, "layout");
+_Static_assert(sizeof(struct ctl_opened) == 7, "layout");
 
 struct ctl_region {
 	uint64_t addr;
@@ -676,6 +681,7 @@ struct ctl_create_qp {
 	uint32_t send_cq;
 	uint32_t recv_cq;
 	uint8_t type;
+	uint8_t signal_all;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_create_qp, send_depth) == 0, "layout");
 _Static_assert(offsetof(struct ctl_create_qp, recv_depth) == 8, "layout");
@@ -687,7 +693,8 @@ _Static_assert(offsetof(struct ctl_create_qp, pd) == 44, "layout");
 _Static_assert(offsetof(struct ctl_create_qp, send_cq) == 48, "layout");
 _Static_assert(offsetof(struct ctl_create_qp, recv_cq) == 52, "layout");
 _Static_assert(offsetof(struct ctl_create_qp, type) == 56, "layout");
-_Static_assert(sizeof(struct ctl_create_qp) == 57, "layout");
+_Static_assert(offsetof(struct ctl_create_qp, signal_all) == 57, "layout");
+_Static_assert(sizeof(struct ctl_create_qp) == 58, "layout");
 
 struct ring_qp_layout {
 	uint64_t offset;
@@ -888,6 +895,20 @@ struct ctl_srq_limit {
 _Static_assert(offsetof(struct ctl_srq_limit, limit) == 0, "layout");
 _Static_assert(offsetof(struct ctl_srq_limit, handle) == 8, "layout");
 _Static_assert(sizeof(struct ctl_srq_limit) == 12, "layout");
+
+struct ctl_posted {
+	uint32_t qp;
+	uint32_t srq;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_posted, qp) == 0, "layout");
+_Static_assert(offsetof(struct ctl_posted, srq) == 4, "layout");
+_Static_assert(sizeof(struct ctl_posted) == 8, "layout");
+
+struct ctl_noted {
+	uint8_t more;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_noted, more) == 0, "layout");
+_Static_assert(sizeof(struct ctl_noted) == 1, "layout");
 
 struct ctl_cm_create {
 	int64_t device;

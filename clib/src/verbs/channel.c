@@ -42,6 +42,7 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
 	struct context *c = context_of(channel->context);
+	hca_release_sends(c);
 	for (struct entry *fired = NULL; !fired;) { // the queue of an event may have been destroyed since
 		uint64_t event;
 		int error = c->connection.fd < 0 ? ENODEV : hca_read_word(channel->fd, &event);

@@ -95,5 +95,6 @@ int hca_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	__atomic_store_n(word, ((arm >> RING_ARM_BITS) + 1) << RING_ARM_BITS | mode, __ATOMIC_SEQ_CST);
 	full_fence();
 	pthread_mutex_unlock(&cq->mutex);
+	hca_release_sends(context_of(ibv->context));
 	return 0;
 }

@@ -50,6 +50,7 @@ static int attach(struct context *c, struct device *d)
 	c->verbs.context.cmd_fd = c->connection.fd; // programs duplicate it before they learn that it cannot be imported
 	c->verbs.context.async_fd = fds[EVENTS];
 	c->need_memory = opened.need_memory;
+	c->strict = opened.strict;
 	return 0;
 }
 

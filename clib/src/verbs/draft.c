@@ -119,6 +119,11 @@ int hca_end_posts(struct qp *qp, uint32_t count)
 	}
 	if (count)
 		hca_ring_doorbell(qp);
+	struct context *c = context_of(qp->ibv.context);
+	if (count && c->strict) {
+		hca_announce(c, qp->ibv.qp_num, 0);
+		store_release(c->sends_held, true);
+	}
 	pthread_mutex_unlock(&qp->send.mutex);
 	return failure;
 }

@@ -45,6 +45,7 @@ struct context {
 	char *arena;
 	int bell;
 	bool need_memory, told_fatal;
+	bool strict, sends_held;
 
 	pthread_mutex_t mutex; // guards the tables, and their entries' events
 	pthread_cond_t acknowledged;
@@ -60,6 +61,17 @@ static inline struct connection *connection_of(struct ibv_context *ibv) { return
 int hca_enlist(struct context *c, struct table *t, struct entry *e, uint32_t handle);
 void hca_delist(struct context *c, struct table *t, struct entry *e);
 void hca_acknowledge(struct context *c, struct entry *e, unsigned events);
+
+// strict.c. hca_announce has a strict daemon look at the new requests of a queue pair, or else of a shared receive queue.
+void hca_announce(struct context *c, uint32_t qp, uint32_t srq);
+void hca_release_held(struct context *c);
+
+// hca_release_sends tells a strict daemon that the program waits, so that it can hold its sends back no longer.
+static inline void hca_release_sends(struct context *c)
+{
+	if (__atomic_load_n(&c->sends_held, __ATOMIC_RELAXED))
+		hca_release_held(c);
+}
 
 struct ring {
 	char *base;

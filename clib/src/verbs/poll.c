@@ -89,8 +89,11 @@ int hca_take(struct cq *cq, struct ibv_wc *wc)
 
 void hca_end_poll(struct cq *cq, bool found)
 {
+	struct context *c = context_of(cq->ibv.context);
 	unsigned empty_polls = cq->empty_polls = found ? 0 : cq->empty_polls + 1;
 	pthread_mutex_unlock(&cq->mutex);
+	if (!found)
+		hca_release_sends(c);
 	if (empty_polls >= YIELD_AFTER)
 		sched_yield();
 }

@@ -89,6 +89,8 @@ int hca_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr
 	full_fence();
 	if (error != ENODEV && load_acquire(qp->shared->state) == IBV_QPS_ERR)
 		hca_ring_doorbell(qp);
+	if (context_of(ibv->context)->strict)
+		hca_announce(context_of(ibv->context), ibv->qp_num, 0);
 	pthread_mutex_unlock(&qp->recv.mutex);
 	return error;
 }

@@ -76,6 +76,7 @@ struct ibv_qp *hca_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_
 		.send_depth = attr->cap.max_send_wr, .recv_depth = attr->cap.max_recv_wr, .send_sge = attr->cap.max_send_sge,
 		.recv_sge = attr->cap.max_recv_sge, .max_inline = attr->cap.max_inline_data, .type = attr->qp_type,
 		.pd = attr->pd->handle, .send_cq = attr->send_cq->handle, .recv_cq = attr->recv_cq->handle, .srq = attr->srq ? attr->srq->handle : 0,
+		.signal_all = attr->sq_sig_all != 0,
 	};
 	struct ctl_qp made;
 	if ((error = hca_call(&c->connection, &(struct call){verb, CTL_OP_CREATE_QP, REQUEST(request), REPLY(made)}))) {

@@ -91,6 +91,8 @@ int hca_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_re
 	pthread_mutex_lock(&srq->mutex);
 	while (wr && !(error = put(srq, wr)))
 		wr = wr->next;
+	if (context_of(ibv->context)->strict)
+		hca_announce(context_of(ibv->context), 0, ibv->handle);
 	pthread_mutex_unlock(&srq->mutex);
 	if (error)
 		*bad = wr;
