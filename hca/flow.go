@@ -108,7 +108,7 @@ func (f *flow) wrap(packet *qp.Packet) *subnet.Packet {
 		began = &f.response
 	}
 	if shape.First || *began == (moment{}) {
-		*began = moment{a.clock, a.now}
+		*began = q.beginning(shape.Kind)
 	}
 	remote := q.remote
 	if av := packet.Address; q.kind == ib.UD {

@@ -5,11 +5,14 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/fabric"
+	"github.com/softhca/softhca/internal/wire"
 )
 
 const (
 	judgePaceEvery = time.Second
 	warnOfPaceOnce = time.Minute
+	// wakeUps is about what it takes to wake the daemon for a request, and a program for its arrival. The daemon sees neither.
+	wakeUps = 60 * time.Microsecond
 )
 
 // pace watches whether the daemon keeps up with its fabric's clock.
@@ -22,6 +25,15 @@ type pace struct {
 
 // moment is a time on the fabric's clock, and in reality.
 type moment struct{ clock, real time.Duration }
+
+// beginning returns the moment of a message that q begins. One with none in flight before it has waited for wake-ups.
+func (q *queuePair) beginning(kind wire.Kind) moment {
+	a := q.client.adapter
+	if sends, _ := q.machine.InHand(); sends == 1 && !kind.IsResponse() {
+		return moment{a.clock, a.now - wakeUps}
+	}
+	return moment{a.clock, a.now}
+}
 
 // notePace takes in a message that has just arrived.
 func (a *adapter) notePace(began moment) {

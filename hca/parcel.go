@@ -7,6 +7,7 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/subnet"
 	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/memreg"
 	"github.com/softhca/softhca/qp"
 )
@@ -66,7 +67,7 @@ func (a *adapter) Crosses(packet *subnet.Packet, link int) bool {
 func (a *adapter) Arrived(packet *subnet.Packet) {
 	p := packet.Cargo.(*parcel)
 	a.clock, a.arrived = a.subnet.Now(), true
-	if a.config.timed && p.letter == nil && p.packet.Opcode.Shape().Last {
+	if shape := p.packet.Opcode.Shape(); a.config.timed && p.letter == nil && shape.Last && shape.Kind != wire.Ack {
 		a.notePace(p.began)
 	}
 	if p.isStruck() || len(a.faults.partitions) > 0 {
