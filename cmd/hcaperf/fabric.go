@@ -126,16 +126,28 @@ func (o *options) durationOf(f figure) time.Duration {
 	return o.duration
 }
 
-// paced runs a test's timed part, and returns the slowdown that it needed if the daemon at socket did not keep up.
-func paced(ctx context.Context, socket string, timed func() error) (needed int, err error) {
+// paced runs a test's timed part, and returns the slowdown that it needed if the daemon at socket, or an end, did not keep up.
+func paced(ctx context.Context, socket string, timed func() (time.Duration, error)) (needed int, err error) {
 	before, beforeErr := cluster.Ask(ctx, socket)
-	err = timed() // whatever else fails, the other end waits for it
+	elapsed, err := timed() // whatever else fails, the other end waits for it
 	after, afterErr := cluster.Ask(ctx, socket)
 	if err = cmp.Or(err, beforeErr, afterErr); err != nil {
 		return 0, err
 	}
-	if pace := after.Pace.Since(before.Pace); pace.Behind() {
+	pace := after.Pace.Since(before.Pace)
+	if lost(before) == lost(after) {
+		// Time with no message on its way went on the ends' own work, which the daemon cannot see.
+		pace.Late = max(pace.Late, elapsed-pace.Modelled)
+	}
+	if pace.Behind() {
 		return pace.Enough(after.Slowdown), nil
 	}
 	return 0, nil
+}
+
+func lost(c *cluster.Cluster) (packets uint64) {
+	for _, link := range c.Links {
+		packets += link.From[0].Lost + link.From[1].Lost
+	}
+	return packets
 }

@@ -32,7 +32,7 @@ set, and otherwise starts a private one.
 
 On a fabric the two ends are on different hosts, and times are on its clock.
 Default sizes shrink to what takes a second under the slowdown. A row is marked
-WRONG if the daemon fell behind. With --fabric, or another flag that configures
+WRONG if the machine fell behind. With --fabric, or another flag that configures
 a daemon, that is always a private one, and the tests of MPI need no hcarun.
 
 Between two machines, run "hcaperf --serve ADDR" on one and "hcaperf --connect

@@ -23,7 +23,7 @@ type result struct {
 	doubt
 }
 
-// doubt marks figures that were taken while the daemon was behind its fabric.
+// doubt marks figures that were taken while the daemon or an end was behind the fabric.
 type doubt struct {
 	Wrong  bool `json:"wrong,omitempty"`
 	Needed int  `json:"slowdown_needed,omitempty"`
@@ -35,7 +35,7 @@ func (d doubt) remark() string {
 	if !d.Wrong {
 		return ""
 	}
-	return fmt.Sprint("  WRONG: the daemon fell behind; use --slowdown ", d.Needed)
+	return fmt.Sprint("  WRONG: this machine fell behind the fabric; use --slowdown ", d.Needed)
 }
 
 // figures returns what the seconds for one iteration mean.

@@ -152,14 +152,15 @@ func (t *mpiTest) measure(ctx context.Context, world *mpi.Comm, size int, o *opt
 		err = errors.Join(err, mpi.Bcast(world, rounds, 0))
 	}
 	timed(max(rounds[0]/10, 1))
-	last := func() error {
-		seconds = timed(rounds[0]) / float64(rounds[0])
-		return err
+	last := func() (time.Duration, error) {
+		all := timed(rounds[0])
+		seconds = all / float64(rounds[0])
+		return time.Duration(all * float64(time.Second)), err
 	}
 	if o.span != nil && world.Rank() == 0 {
 		needed, err = paced(ctx, o.span.socket, last)
 	} else {
-		err = last()
+		_, err = last()
 	}
 	if t.figure == bandwidth {
 		seconds /= float64(window)

@@ -36,7 +36,7 @@ type order struct {
 type outcome struct {
 	Iters          int
 	Elapsed        time.Duration // on the device's clock
-	Needed         int           // the slowdown, if the daemon fell behind
+	Needed         int           // the slowdown, if this one was too small
 	Direct, Daemon uint64        // requests, by the lane that ran them
 	UDP            bool          // they went to another daemon
 	Failure        string
@@ -144,12 +144,12 @@ func lead(l *link, j job) (o outcome, err error) {
 	if o.Iters = j.Iters; o.Iters == 0 {
 		o.Iters = max(2, int(float64(n)*duration.Seconds()/max(o.Elapsed, 1).Seconds()))
 	}
-	timed := func() (err error) {
+	timed := func() (_ time.Duration, err error) {
 		o.Elapsed, err = l.round(o.Iters)
-		return err
+		return o.Elapsed, err
 	}
 	if info.Host == "" {
-		err = timed()
+		_, err = timed()
 	} else {
 		o.Needed, err = paced(l.ctx, "", timed)
 	}
