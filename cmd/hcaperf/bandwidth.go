@@ -85,8 +85,11 @@ func receiveStream(l *link, n int) error {
 				slot = 0
 			}
 		}
-		if err := l.repost(i, len(wcs)); err != nil {
-			return err
+		// The last buffers stay the program's, since they are checked after the round.
+		if next := i + l.window; next < end {
+			if err := l.repost(i, min(len(wcs), int(end-next))); err != nil {
+				return err
+			}
 		}
 		if i += uint64(len(wcs)); i-told >= l.signalEvery || i == end {
 			told = i

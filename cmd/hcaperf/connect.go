@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 
 	"github.com/softhca/softhca/internal/cluster"
@@ -45,6 +46,7 @@ func connect(ctx context.Context, device *verbs.Device, port int, o order, peer 
 	if err != nil {
 		return nil, err
 	}
+	l.pd = pd
 	if err := l.register(pd, j.Heap); err != nil {
 		return nil, err
 	}
@@ -78,7 +80,31 @@ func connect(ctx context.Context, device *verbs.Device, port int, o order, peer 
 		return nil, err
 	}
 	l.prepareReceives()
+	if l.test.slots { // each round posts its own
+		return l, nil
+	}
 	return l, l.repost(0, int(l.window))
+}
+
+// close gives back all that connect has made.
+func (l *link) close() (err error) {
+	all := []io.Closer{l.qp}
+	for _, qp := range l.idle {
+		all = append(all, qp)
+	}
+	if l.srq != nil {
+		all = append(all, l.srq)
+	}
+	if all = append(all, l.sendCQ, l.recvCQ, l.outbox, l.inbox, l.credits); l.channel != nil {
+		all = append(all, l.channel)
+	}
+	if l.dest.AH != nil {
+		all = append(all, l.dest.AH)
+	}
+	for _, object := range append(all, l.pd) {
+		err = errors.Join(err, object.Close())
+	}
+	return err
 }
 
 func (l *link) register(pd *verbs.PD, heap bool) (err error) {
@@ -167,6 +193,7 @@ func (l *link) addIdleQPs(pd *verbs.PD, n int) (err error) {
 		}
 		endpoints[i] = qps[i].Endpoint()
 	}
+	l.idle = qps
 	if endpoints, err = swap(l.peer, endpoints); err != nil {
 		return err
 	}

@@ -60,6 +60,15 @@ func TestASweepStopsAtWhatTheSlowdownAllows(t *testing.T) {
 	}
 }
 
+func TestItRunsCleanInStrictMode(t *testing.T) {
+	t.Parallel()
+	for _, args := range []string{"--size 5000 --window 4", "--size 8 --type ud --srq --events", "--size 8 --idle-qps 2 send_bw"} {
+		if out, complaints, status := hcaperf(t, nil, "--strict --iters 10 "+args); status != 0 || strings.Contains(complaints, "finding") {
+			t.Errorf("%s: status %d, with\n%s%s", args, status, out, complaints)
+		}
+	}
+}
+
 func TestTheFitGivesBackBothFigures(t *testing.T) {
 	var out strings.Builder
 	p := newPrinter(&options{allSizes: true}, &out, &out)

@@ -33,7 +33,9 @@ type link struct {
 	watchdog *time.Timer   // nil unless a message can be lost for good
 	patience time.Duration // of that
 
+	pd             *verbs.PD
 	qp             *verbs.QP
+	idle           []*verbs.QP
 	sendCQ, recvCQ *verbs.CQ
 	srq            *verbs.SRQ         // nil without --srq
 	channel        *verbs.CompChannel // nil without --events

@@ -77,7 +77,7 @@ func work(ctx context.Context) error {
 	}
 }
 
-func carryOut(ctx context.Context, o order, peer line) (outcome, error) {
+func carryOut(ctx context.Context, o order, peer line) (_ outcome, err error) {
 	name, port, err := findPort(ctx, o.Local)
 	if err != nil {
 		return outcome{}, err
@@ -91,6 +91,7 @@ func carryOut(ctx context.Context, o order, peer line) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
+	defer func() { err = cmp.Or(err, l.close()) }()
 	if o.Side == target {
 		return outcome{}, follow(l)
 	}
@@ -181,7 +182,11 @@ func (l *link) round(n int) (time.Duration, error) {
 
 // run times n iterations, and then checks every byte that should have arrived.
 func (l *link) run(iterate role, n int) (elapsed time.Duration, err error) {
-	l.wipeInbox()
+	if l.wipeInbox(); l.test.slots && l.side == target {
+		if err := l.repost(l.done, min(n, int(l.window))); err != nil {
+			return 0, err
+		}
+	}
 	if _, err := swap(l.peer, "ready"); err != nil {
 		return 0, err
 	}

@@ -71,13 +71,14 @@ func keep(opts options, program []string, orders <-chan order) error {
 	j.server = pmi.NewServer(opts.ranks, func() { offer(j.barrier, struct{}{}) })
 	signal.Notify(j.childEnds, unix.SIGCHLD)
 
-	if err := j.start(opts, program); errors.Is(err, unix.EMFILE) {
+	switch err := j.start(opts, program); {
+	case errors.Is(err, unix.EMFILE):
 		j.end(&verdict{1, err.Error() + `; raise "ulimit -n", or run fewer ranks`})
-	} else if errors.Is(err, errCannotRun) {
+	case errors.Is(err, errCannotRun):
 		j.end(&verdict{child.StartStatus(err), err.Error()})
-	} else if cli.IsUsage(err) {
+	case cli.IsUsage(err):
 		j.end(&verdict{2, err.Error()})
-	} else if err != nil {
+	case err != nil:
 		j.end(&verdict{1, err.Error()})
 	}
 	_, _ = unix.Setsid() // fails only for a group's leader, which a new child is not
