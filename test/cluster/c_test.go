@@ -48,7 +48,7 @@ func TestCProgramsSeeTheirHost(t *testing.T) {
 	}
 }
 
-// The commands are those of docs/existing-programs.md.
+// The launchers are run as in docs/existing-programs.md, on a daemon that outlasts them so that it can be asked.
 func TestCMPIProgramsCrossTheFabric(t *testing.T) {
 	compiles(t)
 	for compiler, launch := range map[string][]string{
