@@ -45,16 +45,17 @@ func (a *adapter) flip(r *rule) {
 	if a.reviewLinks(r.links, func() {}); r.Kind != fault.Flap {
 		return
 	}
-	phase := r.Up
 	if r.holding {
-		phase = r.Down
+		a.retries.set(&r.phase, a.clock+r.Down)
+		return
 	}
-	least := (spin.Now() - began) * time.Duration(reroutingShare*len(a.faults.onLinks)) / time.Duration(a.config.Slowdown)
-	if phase < least && !r.slowed {
+	// Only the time up gives way: a longer outage could fail a connection that should survive.
+	least := 2 * (spin.Now() - began) * time.Duration(reroutingShare*len(a.faults.onLinks)) / time.Duration(a.config.Slowdown)
+	if r.Up < least && !r.slowed {
 		r.slowed = true
-		a.config.Logger.Warn("a link flaps more slowly than its rule says, since rerouting takes so long", "rule", r.Text, "phase", least)
+		a.config.Logger.Warn("a link flaps more slowly than its rule says, since rerouting takes so long", "rule", r.Text, "up", least)
 	}
-	a.retries.set(&r.phase, a.clock+max(phase, least))
+	a.retries.set(&r.phase, a.clock+max(r.Up, least))
 }
 
 // hold counts a rule among those that keep its links down, or no longer.
