@@ -17,7 +17,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} all[] = {
 		S(classic), S(datagrams), S(extended), S(windows), S(shared_receives), S(events), S(bad_pointers), S(unsupported), S(no_devices),
-		S(threads), S(forks), S(unobtrusive), S(death),
+		S(threads), S(forks), S(unobtrusive), S(death), S(faults),
 		S(channels), S(rejection), S(migration), S(own_qp), S(endpoints), S(echo_server), S(echo_client),
 	};
 	setlinebuf(stdout);
