@@ -30,7 +30,7 @@ func Example() {
 		defer close(served)
 		id := must(listener.GetRequest(ctx))
 		pd := must(id.Device().AllocPD())
-		cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 16}))
+		cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 256}))
 		mr := must(pd.AllocMR(4096, verbs.AccessLocalWrite))
 		qp := must(id.CreateQP(pd, verbs.QPInitAttr{SendCQ: cq, RecvCQ: cq}))
 		must(qp.PostRecv(verbs.RecvWR{SGList: []verbs.SGE{mr.SGE(0, 4096)}})) // before the client can send
@@ -47,7 +47,7 @@ func Example() {
 
 	id := must(rdmacm.Resolve(ctx, "localhost:7471", nil))
 	pd := must(id.Device().AllocPD())
-	cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 16}))
+	cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 256}))
 	qp := must(id.CreateQP(pd, verbs.QPInitAttr{SendCQ: cq, RecvCQ: cq}))
 	check(id.Connect(ctx, nil))
 
@@ -142,7 +142,7 @@ func ExampleID_JoinMulticast() {
 
 func withQP(id *rdmacm.ID) (*verbs.PD, *verbs.CQ, *verbs.QP) {
 	pd := must(id.Device().AllocPD())
-	cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 16}))
+	cq := must(id.Device().CreateCQ(verbs.CQInitAttr{CQE: 256}))
 	return pd, cq, must(id.CreateQP(pd, verbs.QPInitAttr{SendCQ: cq, RecvCQ: cq}))
 }
 

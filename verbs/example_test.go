@@ -28,7 +28,7 @@ func Example() {
 
 	pd, err := dev.AllocPD()
 	panicOn(err)
-	cq, err := dev.CreateCQ(verbs.CQInitAttr{CQE: 16})
+	cq, err := dev.CreateCQ(verbs.CQInitAttr{CQE: 256})
 	panicOn(err)
 	mr, err := pd.AllocMR(4096, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
 	panicOn(err)
@@ -130,7 +130,7 @@ func selfConnected() (pd *verbs.PD, cq *verbs.CQ, qp *verbs.QP, done func()) {
 	panicOn(err)
 	pd, err = dev.AllocPD()
 	panicOn(err)
-	cq, err = dev.CreateCQ(verbs.CQInitAttr{CQE: 16})
+	cq, err = dev.CreateCQ(verbs.CQInitAttr{CQE: 256})
 	panicOn(err)
 	qp, err = pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: cq, RecvCQ: cq})
 	panicOn(err)

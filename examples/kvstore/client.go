@@ -29,6 +29,7 @@ func get(pd *verbs.PD, cq *verbs.CQ, addr string, keys []string) error {
 	if err != nil {
 		return err
 	}
+	defer func() { _, _ = c.qp.Close(), c.slot.Close() }()
 
 	for _, key := range keys {
 		if err := c.lookUp(key); err != nil {

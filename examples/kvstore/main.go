@@ -45,15 +45,17 @@ func run(role, addr string, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dev.Close() }() // and with it all that is made from it
+	defer func() { _ = dev.Close() }()
 	pd, err := dev.AllocPD()
 	if err != nil {
 		return err
 	}
+	defer func() { _ = pd.Close() }()
 	cq, err := dev.CreateCQ(verbs.CQInitAttr{CQE: 1})
 	if err != nil {
 		return err
 	}
+	defer func() { _ = cq.Close() }()
 	if role == "serve" {
 		return serve(pd, cq, addr, args)
 	}

@@ -1,11 +1,16 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
+	"os"
+	"os/signal"
+	"sync"
 
 	"github.com/softhca/softhca/verbs"
 )
@@ -16,6 +21,7 @@ func serve(pd *verbs.PD, cq *verbs.CQ, addr string, entries []string) error {
 	if err != nil {
 		return err
 	}
+	defer func() { _ = table.Close() }()
 	for _, entry := range entries {
 		if err := insert(table.Bytes(), entry); err != nil {
 			return err
@@ -26,17 +32,26 @@ func serve(pd *verbs.PD, cq *verbs.CQ, addr string, entries []string) error {
 	if err != nil {
 		return err
 	}
+	// Ctrl-C hangs up on all clients, whose queue pairs must close before the rest can.
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
 	fmt.Println("listening on", listener.Addr())
 	for {
 		conn, err := listener.Accept()
-		if err != nil {
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		go func() {
-			if err := admit(conn, pd, cq, table); err != nil {
+		clients.Go(func() {
+			defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+			if err := admit(conn, pd, cq, table); err != nil && ctx.Err() == nil {
 				log.Printf("client %v: %v", conn.RemoteAddr(), err)
 			}
-		}()
+		})
 	}
 }
 

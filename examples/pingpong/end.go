@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/softhca/softhca/verbs"
 )
@@ -11,9 +12,11 @@ const messageSize = 4096
 
 // end is one end of a reliable connection, with one message in flight each way.
 type end struct {
+	pd             *verbs.PD
 	qp             *verbs.QP
 	sendCQ, recvCQ *verbs.CQ
 	out, in        *verbs.MR
+	received       []byte
 }
 
 func newEnd(dev *verbs.Device) (*end, error) {
@@ -21,7 +24,7 @@ func newEnd(dev *verbs.Device) (*end, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := new(end)
+	e := &end{pd: pd}
 	if e.out, err = pd.AllocMR(messageSize, 0); err != nil {
 		return nil, err
 	}
@@ -34,8 +37,16 @@ func newEnd(dev *verbs.Device) (*end, error) {
 	if e.recvCQ, err = dev.CreateCQ(verbs.CQInitAttr{CQE: 1}); err != nil {
 		return nil, err
 	}
-	e.qp, err = pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: e.sendCQ, RecvCQ: e.recvCQ})
+	e.qp, err = pd.CreateQP(verbs.QPInitAttr{
+		Type: verbs.RC, SendCQ: e.sendCQ, RecvCQ: e.recvCQ,
+		Cap: verbs.QPCap{MaxSendWR: 1, MaxRecvWR: 1, MaxSendSGE: 1, MaxRecvSGE: 1},
+	})
 	return e, err
+}
+
+// close begins with the queue pair, which uses all the rest.
+func (e *end) close() error {
+	return errors.Join(e.qp.Close(), e.sendCQ.Close(), e.recvCQ.Close(), e.out.Close(), e.in.Close(), e.pd.Close())
 }
 
 func (e *end) connect(peer verbs.Endpoint) error {
@@ -63,14 +74,15 @@ func (e *end) send(ctx context.Context, message []byte) error {
 	return err
 }
 
-// receive returns the next message, which is valid until the next send: the peer
-// speaks only in answer, so the buffer can be posted again at once.
+// receive returns the next message, which is valid until the next call. It is a
+// copy, because a buffer that has been posted again is the adapter's.
 func (e *end) receive(ctx context.Context) ([]byte, error) {
 	n, err := e.wait(ctx, e.recvCQ)
 	if err != nil {
 		return nil, err
 	}
-	return e.in.Bytes()[:n], e.postReceive()
+	e.received = append(e.received[:0], e.in.Bytes()[:n]...)
+	return e.received, e.postReceive()
 }
 
 // wait returns the length in cq's next completion.

@@ -43,11 +43,12 @@ func run(role, addr string, rounds int) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dev.Close() }() // and with it all that is made from it
+	defer func() { _ = dev.Close() }()
 	e, err := newEnd(dev)
 	if err != nil {
 		return err
 	}
+	defer func() { _ = e.close() }()
 	if role == "server" {
 		return server(e, addr)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/softhca/softhca/rdmacm"
@@ -18,9 +19,10 @@ const (
 	patience = time.Minute
 )
 
-// end is one side of a connection. What it makes on the device goes with the process.
+// end is one side of a connection.
 type end struct {
 	id             *rdmacm.ID
+	pd             *verbs.PD
 	qp             *verbs.QP
 	sendCQ, recvCQ *verbs.CQ
 	data           *verbs.MR // the slots
@@ -35,6 +37,7 @@ func newEnd(id *rdmacm.ID, dataAccess verbs.Access) (*end, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.pd = pd
 	if e.data, err = pd.AllocMR(slots*slotSize, dataAccess); err != nil {
 		return nil, err
 	}
@@ -54,6 +57,13 @@ func newEnd(id *rdmacm.ID, dataAccess verbs.Access) (*end, error) {
 		err = e.postReceive()
 	}
 	return e, err
+}
+
+// close disconnects first, which also closes the queue pair that uses all the rest.
+func (e *end) close() {
+	for _, object := range []io.Closer{e.id, e.sendCQ, e.recvCQ, e.data, e.inbox, e.pd} {
+		_ = object.Close()
+	}
 }
 
 func (e *end) postReceive() error {

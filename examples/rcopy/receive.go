@@ -36,6 +36,7 @@ func receive(ctx context.Context, addr, path string) error {
 	if err != nil {
 		return err
 	}
+	defer e.close()
 	answer := rdmacm.DefaultConnParam()
 	if answer.PrivateData, err = e.data.Remote().AppendBinary([]byte(magic)); err != nil {
 		return err

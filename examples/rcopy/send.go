@@ -35,6 +35,7 @@ func send(ctx context.Context, addr, path string) error {
 	if err != nil {
 		return err
 	}
+	defer e.close()
 	offer := rdmacm.DefaultConnParam()
 	offer.PrivateData = binary.BigEndian.AppendUint64([]byte(magic), uint64(info.Size()))
 	if err := id.Connect(ctx, offer); err != nil {
