@@ -76,6 +76,7 @@ type Config struct {
 	// Strict takes every liberty that the standard allows an adapter, and reports what programs do wrong.
 	Strict bool
 	// Waive lists kinds of finding that Strict is not to report: "buffer-changed", "small-cq", "region-in-use" or "left-open".
+	// With "poison" it leaves posted buffers as they are.
 	Waive []string
 }
 
@@ -113,11 +114,11 @@ func (c *Config) check() (s settings, err error) {
 	}
 	s.Waive = slices.Clone(s.Waive)
 	for i, word := range s.Waive {
-		kind, err := words.Find("kind of finding", word, ctl.FindingKinds)
+		kind, err := words.Find("waiver", word, ctl.Waivable)
 		if err != nil {
 			return s, err
 		}
-		s.Waive[i] = ctl.FindingKinds[kind]
+		s.Waive[i] = ctl.Waivable[kind]
 	}
 	if len(s.Waive) > 0 && !s.Strict {
 		return s, errs.Invalid("only strict mode has findings to waive; turn that on too")

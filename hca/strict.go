@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"slices"
 	"time"
 
 	"github.com/softhca/softhca/ib"
@@ -62,7 +63,9 @@ func (cl *client) beStrict() {
 		a.junk = strict.NewJunk(a.config.Seed)
 	}
 	if u.ledgers == nil {
-		u.ledgers, u.budget.Left = map[int]*processLedger{}, maxUserPoison
+		if u.ledgers = map[int]*processLedger{}; !slices.Contains(a.config.Waive, ctl.Poison) {
+			u.budget.Left = maxUserPoison
+		}
 	}
 	if u.ledgers[cl.pid] == nil {
 		u.ledgers[cl.pid] = &processLedger{Ledger: strict.NewLedger(a.junk, &u.budget)}

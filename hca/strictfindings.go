@@ -99,7 +99,8 @@ func (s *strictClient) reportLeftOpen() {
 			left = append(left, fmt.Sprintf("%d %ss", count, kind))
 		}
 	}
-	if slices.Sort(left); len(left) == 0 {
+	// librdmacm keeps a domain for the life of its process, which no program can close.
+	if slices.Sort(left); len(left) == 0 || s.terse && s.dead && len(left) == 1 && len(s.pds) == 1 {
 		return
 	}
 	var num ib.QPN

@@ -31,7 +31,7 @@ type request struct {
 type postedQueue struct {
 	requests map[uint64]*request // by position
 	seen     uint64              // the next position
-	// shared says that peers write to its buffers. Their data must survive the next post, so it gets no more poison.
+	// shared says that its buffers serve other transfers too. That data must survive the next post, so it gets no more poison.
 	shared bool
 }
 
@@ -57,6 +57,10 @@ func (s *strictClient) follow(r *request, in *postedQueue, memory memreg.Domain)
 		s.using[sge.LKey][r] = struct{}{}
 	}
 	length := rules.Length(r.list)
+	if q := r.qp; q != nil && q.kind == ib.UD {
+		// No datagram reaches further, and UCX keeps its own data there.
+		length = min(length, uint64(ib.GRHSize+q.home.mtu.Bytes()))
+	}
 	head := min(length, strict.Sample)
 	tail := min(length-head, strict.Sample)
 	s.claim(r, in, memory, 0, head)

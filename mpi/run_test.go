@@ -167,3 +167,7 @@ func TestCallsAfterTheJobFail(t *testing.T) {
 		send.Free()
 	})
 }
+
+func TestStrictMode(t *testing.T) {
+	rig.AgainStrictly(t, "TestPersistentRequestsInEveryMode|TestSendrecvShifts|TestProbe|TestEveryEndOfAJob")
+}

@@ -6,10 +6,15 @@ import (
 	"io"
 	"net"
 	"testing"
+
+	"github.com/softhca/softhca/test/rig"
 )
 
 // The count takes in the fabric's daemons, which are in this process.
 func TestStreamAllocatesNothing(t *testing.T) {
+	if rig.Strict() {
+		t.Skip("each post is a call to the daemon")
+	}
 	onStreamPaths(t, func(t *testing.T, s *streamSite) {
 		a, b, data := s.dial(t), s.accept(t), make([]byte, 5000)
 		pass := func(from, to net.Conn) {

@@ -72,6 +72,7 @@ func TestStreamOfAKilledWriterEndsInAnError(t *testing.T) {
 		_, err := c.Read(make([]byte, 1))
 		rig.Check(t, errors.Join(err, child.Process.Kill()))
 		wantStream(t, c, []byte("b"), syscall.ECONNRESET)
+		wantLeftOpen(t, s.client)
 	})
 }
 

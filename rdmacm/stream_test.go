@@ -43,9 +43,9 @@ func newStreamSite(t *testing.T, path string) *streamSite {
 	t.Helper()
 	s := new(streamSite)
 	if path == "udp" {
-		s.client, s.server = verbstest.NewRoCE(t, nil), verbstest.NewRoCE(t, nil)
+		s.client, s.server = verbstest.NewRoCE(t, rig.HostConfig()), verbstest.NewRoCE(t, rig.HostConfig())
 	} else {
-		s.server = verbstest.New(t, &hca.Config{NoDirect: path == "daemon"})
+		s.server = verbstest.New(t, &hca.Config{NoDirect: path == "daemon", Strict: rig.Strict()})
 		s.client = s.server
 	}
 	var err error
@@ -250,4 +250,15 @@ func TestStreamOutlivesItsDeviceWithoutACrash(t *testing.T) {
 		t.Errorf("Write gave %v", err)
 	}
 	wantStream(t, b, nil, syscall.ECONNRESET)
+	wantLeftOpen(t, s.client)
 }
+
+// wantLeftOpen follows the end of a device under a stream, which strict mode reports.
+func wantLeftOpen(t *testing.T, f *verbstest.Fabric) {
+	t.Helper()
+	if found := f.TakeFindings(); rig.Strict() && (len(found) != 1 || found[0].Kind != ctl.LeftOpen) {
+		t.Errorf("strict mode found %+v", found)
+	}
+}
+
+func TestStrictMode(t *testing.T) { rig.AgainStrictly(t, "TestStream.*(Closes|Killed|Outlives)") }

@@ -36,7 +36,7 @@ func (e *Emulation) Define(cmd *cobra.Command) {
 	flags.StringArrayVar(&e.Faults, "fault", nil, "inject a fault: a `rule` such as drop:rate=1%, or a file of them; can be repeated")
 	flags.Var((*seed)(&e.Seed), "seed", "decides the faults, and the liberties of strict mode (default: a file's, or a random one)")
 	flags.BoolVar(&e.Strict, "strict", false, "take every liberty that the standard allows an adapter, and report what programs do wrong")
-	flags.StringSliceVar(&e.Waive, "waive", nil, "`kinds` of finding that --strict is not to report: "+strings.Join(ctl.FindingKinds, ", "))
+	flags.StringSliceVar(&e.Waive, "waive", nil, "`kinds` of check that --strict is to leave out: "+strings.Join(ctl.Waivable, ", "))
 }
 
 // Emulates reports whether any of the flags has been given.

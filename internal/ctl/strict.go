@@ -14,8 +14,11 @@ const (
 	LeftOpen      = "left-open"
 )
 
-// FindingKinds lists them.
-var FindingKinds = []string{BufferChanged, SmallCQ, RegionInUse, LeftOpen}
+// Poison is the one liberty that can be waived, for programs that post more of a buffer than they own.
+const Poison = "poison"
+
+// Waivable lists what strict mode can be told to leave out.
+var Waivable = []string{BufferChanged, SmallCQ, RegionInUse, LeftOpen, Poison}
 
 // Posted tells a strict daemon of new requests in a queue pair, or else in a shared receive queue.
 type Posted struct{ QP, SRQ uint32 }

@@ -109,7 +109,7 @@ type Use uint8
 // The uses.
 const (
 	Read Use = iota
-	Write
+	Write // for a receive, a read or an atomic of the process's own
 	PeerWrite
 )
 
@@ -118,7 +118,7 @@ func (l *Ledger) Touch(r Range, use Use) {
 	l.overlapping(r, func(c *Claim) {
 		l.lift(c)
 		c.summed = c.summed && use == Read // such a change is not the program's doing
-		if use == PeerWrite && c.shared != nil {
+		if use != Write && c.shared != nil {
 			*c.shared = true
 		}
 	})
@@ -160,7 +160,7 @@ func (c *Claim) write(from []byte) bool {
 }
 
 // Fill claims a piece of at most Sample bytes, and poisons it unless another request has a claim
-// on it too, or *shared is set. A peer's write to the piece sets that. It returns nil if there is no room.
+// on it too, or *shared is set. Any Touch but a Write sets that. It returns nil if there is no room.
 func (l *Ledger) Fill(r Range, span memreg.Span, shared *bool) *Claim {
 	alone := !*shared
 	l.overlapping(r, func(*Claim) { alone = false })
@@ -195,20 +195,29 @@ func (l *Ledger) lift(c *Claim) {
 }
 
 // restore copies saved into now wherever that still holds poison, and reports whether any did.
-// Programs do store into posted buffers, and a byte or two of theirs may look like poison by chance.
+// Programs do store into posted buffers. Where one has filled all of it, a few of its bytes may
+// look like poison by chance, so short runs count only at the ends of a buffer that has a long one.
 func restore(now, poison, saved []byte) (found bool) {
-	const chance = 2
 	if slices.Equal(now, poison) {
 		copy(now, saved)
 		return true
 	}
+	const long = 4
+	var ends [][2]int
 	for start, end := 0, 0; start < len(now); start = end + 1 {
 		for end = start; end < len(now) && now[end] == poison[end]; {
 			end++
 		}
-		if end-start > chance || end > start && (start == 0 || end == len(now)) {
+		if end-start >= long {
 			copy(now[start:end], saved[start:end])
 			found = true
+		} else if start == 0 || end == len(now) {
+			ends = append(ends, [2]int{start, end})
+		}
+	}
+	for _, run := range ends {
+		if found {
+			copy(now[run[0]:run[1]], saved[run[0]:run[1]])
 		}
 	}
 	return found

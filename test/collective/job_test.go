@@ -100,3 +100,7 @@ func backwards[T any](s []T) []T {
 	slices.Reverse(s)
 	return s
 }
+
+func TestStrictMode(t *testing.T) {
+	rig.AgainStrictly(t, "TestPredefinedOperations|TestDatatypesInMessages|TestCollectivesOverUDP")
+}

@@ -87,3 +87,7 @@ func TestStencilIsTheSameForAnyRanks(t *testing.T) {
 		}
 	})
 }
+
+func TestStrictMode(t *testing.T) {
+	rig.AgainStrictly(t, "TestExamples/^(hello|ring|pi|matmul|deadlock)")
+}

@@ -192,3 +192,7 @@ var epochs = []struct {
 		check(mpi.Barrier(c))
 	}},
 }
+
+func TestStrictMode(t *testing.T) {
+	rig.AgainStrictly(t, "TestPutAndGetInEveryEpoch|TestFlushCompletes")
+}
