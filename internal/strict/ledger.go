@@ -108,8 +108,8 @@ type Use uint8
 
 // The uses.
 const (
-	Read Use = iota
-	Write // for a receive, a read or an atomic of the process's own
+	Read  Use = iota
+	Write     // for a receive, a read or an atomic of the process's own
 	PeerWrite
 )
 
@@ -204,8 +204,9 @@ func restore(now, poison, saved []byte) (found bool) {
 	}
 	const long = 4
 	var ends [][2]int
-	for start, end := 0, 0; start < len(now); start = end + 1 {
-		for end = start; end < len(now) && now[end] == poison[end]; {
+	for end := 0; end < len(now); end++ {
+		start := end
+		for end < len(now) && now[end] == poison[end] {
 			end++
 		}
 		if end-start >= long {

@@ -88,6 +88,11 @@ func TestStencilIsTheSameForAnyRanks(t *testing.T) {
 	})
 }
 
-func TestStrictMode(t *testing.T) {
-	rig.AgainStrictly(t, "TestExamples/^(hello|ring|pi|matmul|deadlock)")
+func TestExamplesRunCleanInStrictMode(t *testing.T) {
+	slow(t)
+	for _, line := range []string{"hello", "ring --laps 20", "pi", "matmul", "deadlock --cure sendrecv", "eager", "stencil --size 40 --steps 20"} {
+		words := strings.Fields(line)
+		command := append([]string{"--strict", rig.Program(t, "examples/mpi/"+words[0])}, words[1:]...)
+		wantEnd(t, rig.Start(t, hcarun(t, 2, command)), 0)
+	}
 }
