@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 )
 
 const (
@@ -242,6 +243,9 @@ func TestScatterIntoAnotherRanksBlock(t *testing.T) {
 }
 
 func TestBlockingCollectivesAllocateNothing(t *testing.T) {
+	if rig.Strict() {
+		t.Skip("each post is a call to the daemon")
+	}
 	const ranks, runs = 5, 30
 	if testing.Short() {
 		t.Skip("the race detector allocates")

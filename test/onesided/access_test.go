@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/mpi"
+	"github.com/softhca/softhca/test/rig"
 )
 
 func TestPutAndGetInEveryEpoch(t *testing.T) {
@@ -179,6 +180,9 @@ func TestAccessNeedsNothingOfTheTarget(t *testing.T) {
 }
 
 func TestPutAndFlushAllocateNothing(t *testing.T) {
+	if rig.Strict() {
+		t.Skip("each post is a call to the daemon")
+	}
 	if testing.Short() {
 		t.Skip("the race detector allocates")
 	}
