@@ -46,7 +46,7 @@ var resizeCases = []testCase{
 		a.transfer(solicited(a.small(send)))
 		ch.wantEvents(1)
 	}},
-	{"nothing is lost under traffic", setup{cqe: 64}, func(w *world, a, b *end) {
+	{"nothing is lost under traffic", setup{cqe: 64, finds: "small-cq", mayEscape: true}, func(w *world, a, b *end) {
 		const messages, window = 640, 32
 		var resizes atomic.Int32
 		var over atomic.Bool
