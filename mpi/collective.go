@@ -69,7 +69,7 @@ func Reduce[T any](c *Comm, send, recv []T, op Op[T], root int) error {
 
 // Allreduce is Reduce to all ranks, which all get the same bits (MPI_Allreduce).
 func Allreduce[T any](c *Comm, send, recv []T, op Op[T]) error {
-	return planAllreduce(c, allreduceCall, send, recv, op).run()
+	return planAllreduce(c, allreduceCall, send, recv, op, true).run()
 }
 
 // ReduceScatter is Reduce, of whose result each rank gets the next block of its count (MPI_Reduce_scatter).

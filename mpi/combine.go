@@ -24,7 +24,7 @@ func (s *schedule) wantsRing(n int) bool {
 
 func (s *schedule) allreduce(in, out []byte) {
 	if !s.wantsRing(len(in)) {
-		if s.takesTurns() {
+		if s.hurry(); s.takesTurns() {
 			s.allreduceAtRoot(in, out)
 		} else {
 			s.allreduceDoubling(in, out)

@@ -64,7 +64,7 @@ func TestDeadlocksAreReported(t *testing.T) {
 		"goroutines that are joined": reports(2, func(c *mpi.Comm) {
 			var all sync.WaitGroup
 			all.Go(func() { _, _ = mpi.Irecv(c, []int{}, 1-c.Rank(), 1).Wait(t.Context()) })
-			all.Go(func() { _, _, _ = mpi.WaitAny(nil, mpi.Irecv(c, []int{}, 1-c.Rank(), 2)) })
+			all.Go(func() { _, _, _ = mpi.WaitAny(mpi.Request{}, mpi.Irecv(c, []int{}, 1-c.Rank(), 2)) })
 			all.Wait()
 		}, "in Wait at deadlock_test.go", "in WaitAny at deadlock_test.go"),
 		"spent credit": reports(2, func(c *mpi.Comm) {

@@ -81,12 +81,13 @@ type engine struct {
 	cache     cache
 
 	wire
+	bundle     bundle
 	operations pool[operation]
 	rendezvous pool[rendezvous]
 	outgoing   pool[outgoing]
 	atomics    pool[pendingAtomic]
 	schedules  []*schedule
-	requests   []Request // not yet handed out
+	requests   uint64 // so far
 	scratch    scratch
 
 	polls          uint64

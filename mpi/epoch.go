@@ -57,8 +57,8 @@ func (w *window) enter(change func() error) error {
 }
 
 // signal starts an empty message to or from each member of a group.
-func (w *window) signal(group *Group, m mode, tag int) []*Request {
-	requests := make([]*Request, group.size)
+func (w *window) signal(group *Group, m mode, tag int) []Request {
+	requests := make([]Request, group.size)
 	for i := range requests {
 		requests[i] = initiate(w.comm, []byte(nil), m, group.Translate(i, w.comm.group), tag, nil)
 	}
@@ -131,15 +131,15 @@ func (w *Win[T]) Complete() error {
 
 // Wait returns once all origins of Post have called Complete (MPI_Win_wait).
 func (w *Win[T]) Wait() error {
-	_, err := w.endExposure(func(requests ...*Request) (bool, error) { return true, WaitAll(requests...) })
+	_, err := w.endExposure(func(requests ...Request) (bool, error) { return true, WaitAll(requests...) })
 	return err
 }
 
 // Test is Wait that does not wait, and reports whether they have (MPI_Win_test).
 func (w *Win[T]) Test() (bool, error) { return w.endExposure(TestAll) }
 
-func (w *window) endExposure(check func(...*Request) (bool, error)) (over bool, err error) {
-	var requests []*Request
+func (w *window) endExposure(check func(...Request) (bool, error)) (over bool, err error) {
+	var requests []Request
 	err = w.enter(func() error {
 		if requests = w.exposed; !w.exposing {
 			return invalid("Wait and Test need a Post before them")

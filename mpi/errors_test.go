@@ -18,8 +18,8 @@ func TestMessagesThatDoNotFitTheirReceives(t *testing.T) {
 		play(t, 2, cfg, func(c *mpi.Comm) {
 			other := 1 - c.Rank()
 			// deliver sends the other rank bytes, before or after it has started a receive.
-			deliver := func(size int, early bool, start func() *mpi.Request) (mpi.Status, error) {
-				var r *mpi.Request
+			deliver := func(size int, early bool, start func() mpi.Request) (mpi.Status, error) {
+				var r mpi.Request
 				if !early {
 					r = start()
 				}
@@ -36,13 +36,13 @@ func TestMessagesThatDoNotFitTheirReceives(t *testing.T) {
 				for _, early := range []bool{false, true} {
 					for _, room := range []int{0, 5, size - 1} {
 						buf := make([]byte, size)
-						s, err := deliver(size, early, func() *mpi.Request { return mpi.Irecv(c, buf[:room], other, 4) })
+						s, err := deliver(size, early, func() mpi.Request { return mpi.Irecv(c, buf[:room], other, 4) })
 						failsWith(err, mpi.ErrTruncate, "tag 4", "longer buffer")
 						isStatus(s, other, 4, room)
 						holds(buf[:room], size)
 						insist(bytes.Count(buf[room:], []byte{0}) == size-room, "it wrote beyond the receive")
 					}
-					_, err := deliver(size, early, func() *mpi.Request { return mpi.Irecv(c, make([]float64, size), other, 4) })
+					_, err := deliver(size, early, func() mpi.Request { return mpi.Irecv(c, make([]float64, size), other, 4) })
 					failsWith(err, mpi.ErrType, "uint8", "float64")
 				}
 			}
@@ -89,7 +89,7 @@ func TestReadySendWithNoReceive(t *testing.T) {
 }
 
 func TestBadArgumentsChangeNothing(t *testing.T) {
-	worlds := make(chan *mpi.Request, 1)
+	worlds := make(chan mpi.Request, 1)
 	duet(t, nil, func(c *mpi.Comm) {
 		buf, freed := make([]byte, 4), got(c.Dup())
 		sure(freed.Free())

@@ -59,7 +59,7 @@ func (f *File) together(own error) error {
 	if own != nil {
 		first[0] = c.rank
 	}
-	if err := planAllreduce(c, fileCall, nil, first, Min[int]()).run(); err != nil || first[0] == c.Size() {
+	if err := planAllreduce(c, fileCall, nil, first, Min[int](), true).run(); err != nil || first[0] == c.Size() {
 		return err
 	}
 	told, text := make([]failure, 1), []byte(nil)

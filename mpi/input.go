@@ -145,6 +145,8 @@ func (e *engine) arrive(p *peer, h *header, payload []byte) {
 	switch h.kind {
 	case eagerPacket:
 		e.arriveEager(p, h, payload)
+	case bundlePacket:
+		e.arriveBundled(p, payload)
 	case morePacket:
 		e.fill(p, payload)
 	case dataPacket:

@@ -26,6 +26,8 @@ type operation struct {
 	task   task
 	held   *region // by a persistent request
 
+	serial     uint64 // of its Request, or 0
+	active     bool   // that has not given its result yet
 	persistent bool
 	detached   bool      // nobody will take its result
 	attached   bool      // its data counts against the space for buffered sends

@@ -32,14 +32,14 @@ func exchangeLetters(c *mpi.Comm, letters []letter, random *rand.Rand, spare [][
 	type receive struct {
 		source, tag int
 		buf         []byte
-		request     *mpi.Request
+		request     mpi.Request
 	}
 	outgoing := slices.DeleteFunc(slices.Clone(letters), func(l letter) bool { return l.from != c.Rank() })
 	due := slices.DeleteFunc(slices.Clone(letters), func(l letter) bool { return l.to != c.Rank() })
 	first := func(among []letter, source, tag int) int {
 		return slices.IndexFunc(among, func(l letter) bool { return l.from == source && (tag == mpi.AnyTag || l.tag == tag) })
 	}
-	var sends []*mpi.Request
+	var sends []mpi.Request
 	send := func(n int) {
 		for ; n > 0 && len(outgoing) > 0; n, outgoing = n-1, outgoing[1:] {
 			l := outgoing[0]
@@ -68,7 +68,7 @@ func exchangeLetters(c *mpi.Comm, letters []letter, random *rand.Rand, spare [][
 			batch = append(batch, r)
 		}
 		for _, r := range batch {
-			for len(outgoing) > 0 && !got(mpi.TestAll(r.request)) {
+			for len(outgoing) > 0 && !isComplete(r.request) {
 				send(1)
 			}
 			s := waited(r.request)

@@ -118,7 +118,7 @@ func (p *peer) affords(size int) bool {
 
 // sendAtOnce sends a message that needs only one packet, if nothing stands in its way.
 func (e *engine) sendAtOnce(p *peer, h *header, data []byte) bool {
-	if p.queue.head != nil || len(data) > p.longestPayload() || !p.affords(len(data)) {
+	if e.unbundle(p); p.queue.head != nil || len(data) > p.longestPayload() || !p.affords(len(data)) {
 		return false
 	}
 	if h.kind, h.size = eagerPacket, uint32(len(data)); !e.put(p, h, data) {
@@ -132,6 +132,7 @@ func (e *engine) sendAtOnce(p *peer, h *header, data []byte) bool {
 
 // enqueue gives p a packet to send after all that wait. It posts nothing.
 func (e *engine) enqueue(p *peer, op *operation) *outgoing {
+	e.unbundle(p)
 	o := e.outgoing.get()
 	o.op = op
 	p.queue.push(&o.link, o)
@@ -158,6 +159,7 @@ func (e *engine) flush(p *peer) bool {
 		return false
 	}
 	before := p.posted
+	e.unbundle(p)
 	e.settleDebts(p)
 	for p.queue.head != nil && e.err == nil {
 		o := p.queue.head.item

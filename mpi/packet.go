@@ -18,8 +18,9 @@ import (
 type packetKind uint8
 
 const (
-	eagerPacket packetKind = iota + 1
-	morePacket             // continues an eager or a data packet
+	eagerPacket  packetKind = iota + 1
+	morePacket              // continues an eager or a data packet
+	bundlePacket            // holds several short eager packets
 	offerPacket
 	grantPacket
 	dataPacket // answers a grant that asks for a copy

@@ -40,41 +40,41 @@ type partitioned struct {
 
 // PsendInit returns a persistent request that sends buf in equal partitions (MPI_Psend_init). It is
 // matched with a PrecvInit once. After each Start, [Request.Pready] writes each partition straight to the receiver.
-func PsendInit[T any](c *Comm, buf []T, partitions, dest, tag int) (*Request, error) {
+func PsendInit[T any](c *Comm, buf []T, partitions, dest, tag int) (Request, error) {
 	return c.partition(bufferOf(buf), partitions, standard, dest, tag)
 }
 
 // PrecvInit is the other end of PsendInit (MPI_Precv_init). buf must be as long as the sender's, and may have other partitions.
-func PrecvInit[T any](c *Comm, buf []T, partitions, source, tag int) (*Request, error) {
+func PrecvInit[T any](c *Comm, buf []T, partitions, source, tag int) (Request, error) {
 	return c.partition(bufferOf(buf), partitions, receiving, source, tag)
 }
 
-func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (*Request, error) {
+func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (Request, error) {
 	e := c.engine
 	e.lock()
 	defer e.unlock()
 	if m == receiving && (rank == AnySource || tag == AnyTag) {
-		return nil, invalid("a partitioned receive must name its source and its tag")
+		return Request{}, invalid("a partitioned receive must name its source and its tag")
 	}
 	op, err := c.prepare(&b, m, rank, tag, nil)
 	if err != nil {
-		return nil, err
+		return Request{}, err
 	}
 	if count := len(b.bytes) / b.element.size; partitions < 1 || count%partitions != 0 || partitions > max(count, 1<<16) {
-		return nil, invalid("%d elements do not make %d equal partitions", count, partitions)
+		return Request{}, invalid("%d elements do not make %d equal partitions", count, partitions)
 	}
 	t := &partitioned{op: op, sends: m != receiving, marked: make([]bool, partitions)}
 	t.own = terms{size: int64(len(b.bytes)), partitions: int64(partitions), signature: uint64(b.element.signature)}
 	if len(b.bytes) > 0 {
 		if op.held, err = e.cache.acquire(b.bytes, !t.sends); err != nil {
-			return nil, err
+			return Request{}, err
 		}
 		data := op.held.remote(b.bytes)
 		t.own.data, t.own.dataKey = data.Addr, data.RKey
 	}
 	if t.flags, err = e.pd.AllocMR(8*partitions, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
 		e.discard(op)
-		return nil, err
+		return Request{}, err
 	}
 	e.pinned[t.flags] = struct{}{}
 	t.own.flags, t.own.flagsKey = t.flags.Addr(), t.flags.RKey()

@@ -30,7 +30,7 @@ func TestPersistentRequestsInEveryMode(t *testing.T) {
 						sure(receive.Start())
 						sure(mpi.Barrier(c))
 						sure(send.Start())
-						sure(mpi.WaitAll(send, receive))
+						sure(mpi.WaitAll(send))
 						isStatus(waited(receive), other, 1, size)
 						holds(in, 2*round+other)
 					}
@@ -73,7 +73,7 @@ func TestPersistentRequestRegistersOnce(t *testing.T) {
 
 // streamPartitions sends rounds of partitions, in a random order, from rank 0 to the last.
 func streamPartitions(c *mpi.Comm, size, sent, received, rounds int) {
-	var send, receive *mpi.Request
+	var send, receive mpi.Request
 	out, in, last := make([]byte, size), make([]byte, size), c.Size()-1
 	if c.Rank() == 0 {
 		send = got(mpi.PsendInit(c, out, sent, last, 7))
@@ -87,13 +87,13 @@ func streamPartitions(c *mpi.Comm, size, sent, received, rounds int) {
 	for round := range rounds {
 		want := content(round, size)
 		sure(mpi.StartAll(send, receive))
-		if clear(out); send != nil {
+		if clear(out); send != (mpi.Request{}) {
 			for _, i := range random.Perm(sent) {
 				copy(out[i*size/sent:(i+1)*size/sent], want[i*size/sent:])
 				sure(send.Pready(i))
 			}
 		}
-		if receive != nil {
+		if receive != (mpi.Request{}) {
 			i := random.IntN(received)
 			for !got(receive.Parrived(i)) {
 			}
@@ -167,9 +167,9 @@ func TestMisusedPartitions(t *testing.T) {
 		sure(send.Pready(0, 1, 2)) // the calls that failed marked none
 		sure(mpi.WaitAll(send, receive))
 
-		for kind, other := range map[error]func() (*mpi.Request, error){
-			mpi.ErrTruncate: func() (*mpi.Request, error) { return mpi.PrecvInit(c, make([]int32, 5), 1, 0, 0) },
-			mpi.ErrType:     func() (*mpi.Request, error) { return mpi.PrecvInit(c, make([]float32, 6), 1, 0, 0) },
+		for kind, other := range map[error]func() (mpi.Request, error){
+			mpi.ErrTruncate: func() (mpi.Request, error) { return mpi.PrecvInit(c, make([]int32, 5), 1, 0, 0) },
+			mpi.ErrType:     func() (mpi.Request, error) { return mpi.PrecvInit(c, make([]float32, 6), 1, 0, 0) },
 		} {
 			send, receive = got(mpi.PsendInit(c, buf, 3, 0, 0)), got(other())
 			sure(mpi.StartAll(send, receive))

@@ -147,9 +147,10 @@ func planReduce[T any](c *Comm, send, recv []T, op Op[T], root int) *schedule {
 	return s
 }
 
-func planAllreduce[T any](c *Comm, name call, send, recv []T, op Op[T]) *schedule {
+func planAllreduce[T any](c *Comm, name call, send, recv []T, op Op[T], blocking bool) *schedule {
 	s := c.plan(name, elementOf[T](), op.operator, noRoot)
 	if in, out, good := reduction(s, send, recv); good {
+		s.blocking = blocking
 		s.allreduce(in, out)
 	}
 	return s

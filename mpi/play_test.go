@@ -164,7 +164,7 @@ func isStatus(s mpi.Status, source, tag, count int) {
 	insist(s.Source == source && s.Tag == tag && s.Count == count && !s.Cancelled, "the status is %+v; want source %d, tag %d, count %d", s, source, tag, count)
 }
 
-func waited(r *mpi.Request) mpi.Status { return got(r.Wait(context.Background())) }
+func waited(r mpi.Request) mpi.Status { return got(r.Wait(context.Background())) }
 
 // cueTag is for messages that only put two ranks in order.
 const cueTag = 30000

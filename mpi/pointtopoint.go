@@ -58,14 +58,14 @@ func (c *Comm) plain(b *buffer, rank, tag int, datatype []*Datatype) *peer {
 }
 
 // sentAtOnce is the short way for a standard send.
-func (c *Comm) sentAtOnce(b *buffer, dest, tag int, datatype []*Datatype) bool {
-	p := c.plain(b, dest, tag, datatype)
-	return p != nil && c.engine.sendAtOnce(p, &header{signature: b.element.signature, context: c.context, tag: int32(tag)}, b.bytes)
+func (c *Comm) sentAtOnce(b *buffer, dest, tag int, datatype []*Datatype, blocking bool) bool {
+	p, h := c.plain(b, dest, tag, datatype), header{signature: b.element.signature, context: c.context, tag: int32(tag)}
+	return p != nil && (!blocking && c.engine.bundled(p, &h, b.bytes) || c.engine.sendAtOnce(p, &h, b.bytes))
 }
 
 func (c *Comm) send(b *buffer, m mode, dest, tag int, datatype []*Datatype) (err error) {
 	e := c.engine
-	if e.lock(); m == standard && c.sentAtOnce(b, dest, tag, datatype) {
+	if e.lock(); m == standard && c.sentAtOnce(b, dest, tag, datatype, true) {
 		err = e.err
 	} else {
 		_, err = c.blocking(b, m, dest, tag, datatype)
@@ -95,9 +95,9 @@ func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) 
 	return c.engine.conclude(op)
 }
 
-func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (r *Request) {
+func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (r Request) {
 	e := c.engine
-	if e.lock(); m == standard && c.sentAtOnce(b, rank, tag, datatype) {
+	if e.lock(); m == standard && c.sentAtOnce(b, rank, tag, datatype, false) {
 		r = e.request(nil, e.err)
 	} else {
 		r = e.request(c.begin(b, m, rank, tag, datatype))
@@ -110,7 +110,7 @@ func send[T any](c *Comm, buf []T, m mode, dest, tag int, datatype []*Datatype) 
 	return c.send(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, dest, tag, datatype)
 }
 
-func initiate[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Datatype) *Request {
+func initiate[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Datatype) Request {
 	return c.nonblocking(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, rank, tag, datatype)
 }
 
@@ -147,27 +147,27 @@ func Recv[T any](c *Comm, buf []T, source, tag int, datatype ...*Datatype) (Stat
 }
 
 // Isend starts a Send (MPI_Isend). buf must not change until the request is complete, which reports any error.
-func Isend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) *Request {
+func Isend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) Request {
 	return initiate(c, buf, standard, dest, tag, datatype)
 }
 
 // Issend starts an Ssend (MPI_Issend).
-func Issend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) *Request {
+func Issend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) Request {
 	return initiate(c, buf, synchronous, dest, tag, datatype)
 }
 
 // Ibsend starts a Bsend (MPI_Ibsend).
-func Ibsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) *Request {
+func Ibsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) Request {
 	return initiate(c, buf, buffered, dest, tag, datatype)
 }
 
 // Irsend starts an Rsend (MPI_Irsend).
-func Irsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) *Request {
+func Irsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) Request {
 	return initiate(c, buf, ready, dest, tag, datatype)
 }
 
 // Irecv starts a Recv (MPI_Irecv). buf must not be touched until the request is complete, which reports any error.
-func Irecv[T any](c *Comm, buf []T, source, tag int, datatype ...*Datatype) *Request {
+func Irecv[T any](c *Comm, buf []T, source, tag int, datatype ...*Datatype) Request {
 	return initiate(c, buf, receiving, source, tag, datatype)
 }
 

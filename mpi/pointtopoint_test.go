@@ -30,8 +30,8 @@ func sizesAroundThresholds() []int {
 type sendMode struct {
 	name        string
 	blocking    func(*mpi.Comm, []byte, int, int, ...*mpi.Datatype) error
-	nonblocking func(*mpi.Comm, []byte, int, int, ...*mpi.Datatype) *mpi.Request
-	persistent  func(*mpi.Comm, []byte, int, int, ...*mpi.Datatype) (*mpi.Request, error)
+	nonblocking func(*mpi.Comm, []byte, int, int, ...*mpi.Datatype) mpi.Request
+	persistent  func(*mpi.Comm, []byte, int, int, ...*mpi.Datatype) (mpi.Request, error)
 }
 
 var sendModes = []sendMode{

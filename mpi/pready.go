@@ -1,8 +1,8 @@
 package mpi
 
 // partitions returns the task of a partitioned request that sends, or receives, or else nil.
-func (r *Request) partitions(sends bool) *partitioned {
-	if r.op != nil {
+func (r Request) partitions(sends bool) *partitioned {
+	if !r.isNull() {
 		if t, is := r.op.task.(*partitioned); is && t.sends == sends {
 			return t
 		}
@@ -39,8 +39,8 @@ func (t *partitioned) mark(partitions []int) error {
 var errNotPsend = invalid("Pready needs a request from PsendInit that has been started")
 
 // Pready says that partitions of a started PsendInit may be sent (MPI_Pready, and its list and range forms).
-func (r *Request) Pready(partitions ...int) error {
-	if r == nil {
+func (r Request) Pready(partitions ...int) error {
+	if r.engine == nil {
 		return errNotPsend
 	}
 	e := r.engine
@@ -50,7 +50,7 @@ func (r *Request) Pready(partitions ...int) error {
 	switch {
 	case e.err != nil:
 		return e.err
-	case t == nil || !r.active:
+	case t == nil || !r.op.active:
 		return errNotPsend
 	}
 	if err := t.mark(partitions); err != nil {
@@ -62,8 +62,8 @@ func (r *Request) Pready(partitions ...int) error {
 }
 
 // Parrived reports whether a partition of a PrecvInit may be read (MPI_Parrived). All may while the request is inactive.
-func (r *Request) Parrived(partition int) (bool, error) {
-	if r == nil {
+func (r Request) Parrived(partition int) (bool, error) {
+	if r.engine == nil {
 		return true, nil
 	}
 	e := r.engine

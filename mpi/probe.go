@@ -100,7 +100,7 @@ func Mrecv[T any](m *Message, buf []T, datatype ...*Datatype) (Status, error) {
 }
 
 // Imrecv starts an Mrecv (MPI_Imrecv).
-func Imrecv[T any](m *Message, buf []T, datatype ...*Datatype) *Request {
+func Imrecv[T any](m *Message, buf []T, datatype ...*Datatype) Request {
 	e := m.comm.engine
 	e.lock()
 	defer e.unlock()

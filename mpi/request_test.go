@@ -12,7 +12,7 @@ import (
 
 func TestWaitsAndTestsForAnyAllAndSome(t *testing.T) {
 	play(t, 1, nil, func(c *mpi.Comm) {
-		requests := []*mpi.Request{nil}
+		requests := []mpi.Request{{}}
 		for tag := 1; tag <= 6; tag++ {
 			requests = append(requests, mpi.Irecv(c, make([]int, 1), 0, tag))
 		}
@@ -26,40 +26,59 @@ func TestWaitsAndTestsForAnyAllAndSome(t *testing.T) {
 		index, _, complete, err := mpi.TestAny(requests...)
 		insist(index == mpi.Undefined && !complete && err == nil, "TestAny gave %d, %v, %v", index, complete, err)
 		_, complete, err = requests[1].Test()
-		insist(!complete && err == nil && got(mpi.TestSome(requests...)) == nil, "a request is complete with no message")
+		insist(!complete && err == nil && indicesOf(mpi.TestSome(requests...)) == nil, "a request is complete with no message")
 
 		deliver(3)
 		insist(!got(mpi.TestAll(requests...)), "all are complete")
-		index, s, err := mpi.WaitAny(requests...)
+		s, complete, err := requests[3].GetStatus()
+		insist(s.Tag == 3 && complete && err == nil && !isComplete(requests[1]), "GetStatus gave %+v, %v, %v", s, complete, err)
+		index, s, err = mpi.WaitAny(requests...)
 		insist(index == 3 && err == nil, "WaitAny gave %d, %v", index, err)
 		isStatus(s, 0, 3, 1)
 		deliver(5, 1)
-		insist(slices.Equal(got(mpi.WaitSome(requests...)), []int{1, 5}), "WaitSome gave others")
+		indices, statuses, err := mpi.WaitSome(requests...)
+		insist(slices.Equal(indices, []int{1, 5}) && err == nil, "WaitSome gave %v, %v", indices, err)
+		isStatus(statuses[1], 0, 5, 1)
 		deliver(6)
 		index, s, complete, err = mpi.TestAny(requests...)
 		insist(index == 6 && s.Tag == 6 && complete && err == nil, "TestAny gave %d, %v, %v", index, complete, err)
 		deliver(2)
-		insist(slices.Equal(got(mpi.TestSome(requests...)), []int{2}), "TestSome gave others")
+		insist(slices.Equal(indicesOf(mpi.TestSome(requests...)), []int{2}), "TestSome gave others")
 		deliver(4)
 		insist(got(mpi.TestAll(requests...)), "not all are complete")
 
-		// None is active now, and each keeps its result.
-		for _, none := range [][]*mpi.Request{requests, {nil}, nil} {
+		// All are null now.
+		for _, none := range [][]mpi.Request{requests, {{}}, nil} {
 			index, _, err = mpi.WaitAny(none...)
-			insist(index == mpi.Undefined && err == nil && got(mpi.WaitSome(none...)) == nil, "WaitAny gave %d, %v", index, err)
+			insist(index == mpi.Undefined && err == nil && indicesOf(mpi.WaitSome(none...)) == nil, "WaitAny gave %d, %v", index, err)
 			index, _, complete, err = mpi.TestAny(none...)
 			insist(index == mpi.Undefined && complete && err == nil && got(mpi.TestAll(none...)), "TestAny gave %d, %v, %v", index, complete, err)
 			sure(mpi.WaitAll(none...))
 		}
-		s, complete, err = requests[4].Test()
-		insist(complete && err == nil, "Test gave %v, %v", complete, err)
-		isStatus(s, 0, 4, 1)
 	})
 }
 
-func TestNilRequestIsInactive(t *testing.T) {
+func indicesOf(indices []int, _ []mpi.Status, err error) []int { return got(indices, err) }
+
+func TestAnOldRequestDoesNotTouchANewOne(t *testing.T) {
+	play(t, 1, nil, func(c *mpi.Comm) {
+		old := mpi.Irecv(c, make([]int, 1), 0, 1)
+		sure(mpi.Send(c, []int{1}, 0, 1))
+		sure(mpi.WaitAll(old))
+		fresh := []mpi.Request{mpi.Irecv(c, make([]int, 1), 0, 2), mpi.Irecv(c, make([]int, 1), 0, 2)}
+		sure(old.Cancel())
+		old.Free()
+		isStatus(got(old.Wait(t.Context())), mpi.AnySource, mpi.AnyTag, 0)
+		for _, r := range fresh {
+			sure(mpi.Send(c, []int{2}, 0, 2))
+			isStatus(got(r.Wait(t.Context())), 0, 2, 1)
+		}
+	})
+}
+
+func TestZeroRequestIsNull(t *testing.T) {
 	outside(t, func() {
-		var r *mpi.Request
+		var r mpi.Request
 		isStatus(waited(r), mpi.AnySource, mpi.AnyTag, 0)
 		sure(r.Cancel())
 		r.Free()
@@ -131,7 +150,7 @@ func TestCancelRacesWithTheMatch(t *testing.T) {
 			for round := range rounds {
 				r := sendModes[round%2].nonblocking(c, content(round, size(round)), 1, round)
 				for range round % 7 {
-					got(mpi.TestAll(r))
+					isComplete(r)
 				}
 				if sure(r.Cancel()); !waited(r).Cancelled {
 					sent = append(sent, round)
@@ -142,7 +161,7 @@ func TestCancelRacesWithTheMatch(t *testing.T) {
 			for try, buf := 0, make([]byte, 200*kib); ; try++ {
 				r := mpi.Irecv(c, buf, 0, mpi.AnyTag)
 				for range try % 5 {
-					got(mpi.TestAll(r))
+					isComplete(r)
 				}
 				sure(r.Cancel())
 				if s := waited(r); s.Tag == cueTag {
@@ -187,9 +206,13 @@ func TestWaitSomeStarvesNoRequest(t *testing.T) {
 	play(t, 1, &mpi.Config{NoProgress: true}, func(c *mpi.Comm) {
 		receive := mpi.Irecv(c, []byte{}, 0, cueTag)
 		mpi.Issend(c, []byte{}, 0, cueTag)
-		for !slices.Contains(got(mpi.WaitSome(receive, mpi.Isend(c, []byte{}, mpi.ProcNull, 0))), 0) {
+		for {
+			indices, statuses, err := mpi.WaitSome(receive, mpi.Isend(c, []byte{}, mpi.ProcNull, 0))
+			if got(indices, err)[0] == 0 {
+				isStatus(statuses[0], 0, cueTag, 0)
+				return
+			}
 		}
-		isStatus(waited(receive), 0, cueTag, 0)
 	})
 }
 
@@ -219,4 +242,10 @@ func TestLateCancelSparesALaterSend(t *testing.T) {
 		got(mpi.Recv(c, buf, 0, 2))
 		holds(buf, 2)
 	})
+}
+
+// isComplete leaves the request active.
+func isComplete(r mpi.Request) bool {
+	_, complete, err := r.GetStatus()
+	return got(complete, err)
 }

@@ -31,7 +31,7 @@ func TestUnexpectedMessagesTakeBoundedMemory(t *testing.T) {
 	data := content(0, size)
 	duet(t, &mpi.Config{Trace: &trace}, func(c *mpi.Comm) {
 		awaitCue(c, 1)
-		var sends []*mpi.Request
+		var sends []mpi.Request
 		for tag := range count {
 			sends = append(sends, mpi.Isend(c, data, 1, tag))
 		}
@@ -147,7 +147,7 @@ func TestAllocAndFree(t *testing.T) {
 			got(mpi.Sendrecv(c, memory[:mib], other, 0, memory[mib:], other, 0))
 			holds(memory[mib:], round+other)
 
-			for _, r := range []*mpi.Request{
+			for _, r := range []mpi.Request{
 				got(mpi.SendInit(c, memory, other, 0)), mpi.Irecv(c, memory[5:6], other, 1), mpi.Irecv(c, memory[5:9], mpi.AnySource, 1, mpi.Vector(2, 1, 2)), mpi.Issend(c, memory[:1], other, 2),
 			} {
 				failsWith(mpi.Free(c, memory), errInvalid, "in use")
@@ -201,6 +201,16 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 				if got(mpi.Recv(c, in, other, 0)); c.Rank() == 1 {
 					sure(mpi.Ssend(c, out, other, 0))
 				}
+			})
+			measure("a window of Isend and Irecv", size, func() {
+				var requests [64]mpi.Request
+				for i := range 32 {
+					requests[i] = mpi.Irecv(c, in, other, 0)
+				}
+				for i := range 32 {
+					requests[32+i] = mpi.Isend(c, out, other, 0)
+				}
+				sure(mpi.WaitAll(requests[:]...))
 			})
 			measure("SendrecvReplace", size, func() { got(mpi.SendrecvReplace(c, out, other, 0, other, 0)) })
 			send, receive := got(mpi.SendInit(c, out, other, 0)), got(mpi.RecvInit(c, in, other, 0))

@@ -120,7 +120,7 @@ func TestAbortWhileRanksConnectAndTransfer(t *testing.T) {
 		for _, rounds := range []int{0, 1, 5} {
 			err := outcomeOf(t, 4, cfg, func(c *mpi.Comm) {
 				for round, buf := 0, make([]byte, 4*mib); ; round++ {
-					var requests []*mpi.Request
+					var requests []mpi.Request
 					for other := range 4 {
 						requests = append(requests, mpi.Irecv(c, buf[other*mib:][:mib], other, 0), mpi.Isend(c, content(0, mib), other, 0))
 					}
@@ -147,7 +147,7 @@ func TestContextThatHasEndedStartsNoRank(t *testing.T) {
 
 func TestCallsAfterTheJobFail(t *testing.T) {
 	var c *mpi.Comm
-	var pending, send, receive *mpi.Request
+	var pending, send, receive mpi.Request
 	var memory []int
 	play(t, 1, nil, func(world *mpi.Comm) {
 		c = world

@@ -43,6 +43,7 @@ type schedule struct {
 	next                int
 	children            int
 	advancing, blocking bool
+	numbered            bool
 }
 
 // plan locks the rank, and begins a schedule. One of run, begin and persist must follow.
@@ -103,14 +104,30 @@ func (s *schedule) wait()                         { s.add(waitStep, 0, nil, nil,
 // exchange is a send, a receive and a wait. Both ranks are busy, so neither shares the other's work.
 func (s *schedule) exchange(dest int, data []byte, source int, into []byte) {
 	s.header.flags = wholeFlag
-	s.send(dest, data)
+	if e := s.comm.engine; !s.hurries() || !e.sendAtOnce(s.comm.peer(s.wrap(dest)), &s.header, data) {
+		s.send(dest, data)
+	} else if e.receiveAtOnce(s.comm.peer(s.wrap(source)), &s.header, into, eagerPolls) {
+		return
+	}
 	s.receive(source, into)
 	s.wait()
 }
 
+// hurry has a blocking call take its steps as they are written, until one has to wait. Its arguments
+// must have been checked, and its algorithm chosen.
+func (s *schedule) hurry() {
+	if s.blocking {
+		s.number()
+	}
+}
+
+func (s *schedule) hurries() bool { return s.numbered && len(s.steps) == 0 && s.comm.engine.err == nil }
+
 // reduce sets to = a op b.
 func (s *schedule) reduce(to, a, b []byte) {
-	if len(to) > 0 {
+	if len(to) > 0 && s.hurries() {
+		s.operator.kernel.apply(to, a, b)
+	} else if len(to) > 0 {
 		s.add(reduceStep, 0, to, a, b)
 	}
 }
@@ -142,14 +159,10 @@ func (s *schedule) uses(b []byte, writes bool) {
 	}
 }
 
-// seal gives the schedule its place among the communicator's collectives, and returns its operation.
-func (s *schedule) seal() (*operation, error) {
-	c, err := s.comm, s.err
-	if err != nil {
-		s.free()
-		return nil, err
-	}
-	e := c.engine
+// number gives the schedule its place among the communicator's collectives.
+func (s *schedule) number() {
+	c, e := s.comm, s.comm.engine
+	s.numbered = true
 	s.header.tag, c.agreements[c.collectives%remembered] = int32(c.collectives&MaxTag), agreement(s.header.check)
 	c.collectives++
 	for l := e.unexpected.head; l != nil && e.early > 0; l = l.next {
@@ -157,14 +170,29 @@ func (s *schedule) seal() (*operation, error) {
 			e.checkAgreement(l.item)
 		}
 	}
-	s.op = e.operations.get()
-	s.op.mode, s.op.task, s.op.comm = composite, s, c
+}
+
+// seal returns the schedule's operation.
+func (s *schedule) seal() (*operation, error) {
+	if err := s.err; err != nil {
+		s.free()
+		return nil, err
+	}
+	if !s.numbered {
+		s.number()
+	}
+	s.op = s.comm.engine.operations.get()
+	s.op.mode, s.op.task, s.op.comm = composite, s, s.comm
 	return s.op, nil
 }
 
 func (s *schedule) run() error {
 	e := s.comm.engine
 	defer e.unlock()
+	if s.hurries() {
+		s.free()
+		return nil
+	}
 	op, err := s.seal()
 	if err == nil {
 		s.blocking = true
@@ -174,7 +202,7 @@ func (s *schedule) run() error {
 	return err
 }
 
-func (s *schedule) begin() *Request {
+func (s *schedule) begin() Request {
 	e := s.comm.engine
 	defer e.unlock()
 	op, err := s.seal()
@@ -184,12 +212,12 @@ func (s *schedule) begin() *Request {
 	return e.request(op, err)
 }
 
-func (s *schedule) persist() (*Request, error) {
+func (s *schedule) persist() (Request, error) {
 	e := s.comm.engine
 	defer e.unlock()
 	op, err := s.seal()
 	if err != nil {
-		return nil, err
+		return Request{}, err
 	}
 	return e.persist(op), nil
 }
@@ -279,7 +307,7 @@ func (s *schedule) free() {
 	for _, b := range s.temps {
 		e.scratch.put(b)
 	}
-	s.blocking, s.smallTaken = false, false
+	s.blocking, s.numbered, s.smallTaken = false, false, false
 	clear(s.steps)
 	clear(s.temps)
 	s.steps, s.temps, s.regions, s.op, s.operator = s.steps[:0], s.temps[:0], s.regions[:0], nil, operator{}

@@ -26,8 +26,8 @@ type window struct {
 	locks         int   // the targets at which the rank holds one
 
 	fenced, lockedAll, freed bool
-	accessing                *Group     // between Start and Complete
-	exposed                  []*Request // between Post and Wait
+	accessing                *Group    // between Start and Complete
+	exposed                  []Request // between Post and Wait
 	exposing                 bool
 }
 

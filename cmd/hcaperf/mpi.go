@@ -75,7 +75,7 @@ func preparePingPong(world *mpi.Comm, size, _ int) (round, check func() error, e
 
 func prepareWindow(world *mpi.Comm, size, window int) (round, check func() error, err error) {
 	rank := world.Rank()
-	out, in, requests := messageOf(rank, size), make([]byte, size), make([]*mpi.Request, window)
+	out, in, requests := messageOf(rank, size), make([]byte, size), make([]mpi.Request, window)
 	return func() error {
 		if rank > 1 {
 			return nil

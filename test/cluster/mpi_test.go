@@ -65,7 +65,7 @@ func TestSlowTransfersAreNoDeadlock(t *testing.T) {
 			return errors.Join(mpi.Bcast(world, data[:size/2], 0), mpi.Bcast(world, data[size/2:], 0))
 		},
 		"partitioned": func(world *mpi.Comm, data []byte) error {
-			r := must([]func(*mpi.Comm, []byte, int, int, int) (*mpi.Request, error){mpi.PsendInit[byte], mpi.PrecvInit[byte]}[world.Rank()](world, data, 1, 1-world.Rank(), 0))
+			r := must([]func(*mpi.Comm, []byte, int, int, int) (mpi.Request, error){mpi.PsendInit[byte], mpi.PrecvInit[byte]}[world.Rank()](world, data, 1, 1-world.Rank(), 0))
 			defer r.Free()
 			if rig.Check(t, r.Start()); world.Rank() == 0 {
 				rig.Check(t, r.Pready(0))

@@ -94,7 +94,7 @@ func TestTrafficOnCommunicatorsNeverMixes(t *testing.T) {
 		dup := must(c.Dup())
 		comms := []*mpi.Comm{c, dup, must(c.Dup()), must(dup.Dup()), must(c.Split(0, 0)), must(c.Create(c.Group())), must(c.CartCreate([]int{2}, nil))}
 		got, spread, other := make([]int, len(comms)), make([]int, len(comms)), 1-c.Rank()
-		var requests []*mpi.Request
+		var requests []mpi.Request
 		for _, i := range either(c, upTo(len(comms)), backwards(upTo(len(comms)))) {
 			spread[i] = either(c, i, -1)
 			requests = append(requests, mpi.Irecv(comms[i], got[i:i+1], mpi.AnySource, mpi.AnyTag), mpi.Ibcast(comms[i], spread[i:i+1], 0))

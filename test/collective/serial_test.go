@@ -48,14 +48,14 @@ func (a *attempt) prepare(seed word) {
 	a.sent, a.got = slices.Clone(a.send), slices.Clone(a.recv)
 }
 
-func (a *attempt) call(c *mpi.Comm, form int) (request *mpi.Request) {
+func (a *attempt) call(c *mpi.Comm, form int) (request mpi.Request) {
 	args := []reflect.Value{reflect.ValueOf(c)}
 	for _, arg := range a.args {
 		args = append(args, reflect.ValueOf(arg))
 	}
 	for _, result := range reflect.ValueOf(a.collective.forms[form]).Call(args) {
 		switch result := result.Interface().(type) {
-		case *mpi.Request:
+		case mpi.Request:
 			request = result
 		case error:
 			check(fmt.Errorf("%v: %w", a, result))
@@ -107,9 +107,8 @@ func sweep(c *mpi.Comm, seed uint64, oneIn int) {
 					check(request.Start())
 				}
 				check(mpi.WaitAll(request))
-				if a.verify(); request != nil {
-					request.Free()
-				}
+				a.verify()
+				request.Free()
 			}
 		}
 	}
@@ -179,7 +178,7 @@ func TestEveryFormOfEveryCollective(t *testing.T) {
 }
 
 func allOutstanding(c *mpi.Comm, all []*attempt) {
-	requests := series(len(all), func(i int) *mpi.Request {
+	requests := series(len(all), func(i int) mpi.Request {
 		all[i].prepare(word(1000 + i))
 		return all[i].call(c, nonblocking)
 	})
@@ -191,7 +190,7 @@ func allOutstanding(c *mpi.Comm, all []*attempt) {
 }
 
 func restartedInAnyOrder(c *mpi.Comm, all []*attempt) {
-	requests := series(len(all), func(i int) *mpi.Request { return all[i].call(c, persistent) })
+	requests := series(len(all), func(i int) mpi.Request { return all[i].call(c, persistent) })
 	for round := range 3 {
 		for _, i := range rand.New(rand.NewPCG(uint64(round), uint64(c.Rank()))).Perm(len(all)) {
 			all[i].prepare(word(round*1000 + i))

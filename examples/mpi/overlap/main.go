@@ -49,7 +49,7 @@ func overlap(world *mpi.Comm) error {
 	if err := mpi.Barrier(world); err != nil {
 		return err
 	}
-	var transfer *mpi.Request
+	var transfer mpi.Request
 	if world.Rank() == 0 {
 		transfer = mpi.Isend(world, buf, 1, 0)
 	} else {

@@ -64,7 +64,7 @@ func draw(grid *mpi.Comm, pixels []uint8) error {
 		return mpi.Send(grid, pixels, 0, pictureTag)
 	}
 	picture := image.NewPaletted(image.Rect(0, 0, *size, *size), blues())
-	requests := []*mpi.Request{mpi.Isend(grid, pixels, 0, pictureTag)}
+	requests := []mpi.Request{mpi.Isend(grid, pixels, 0, pictureTag)}
 	for rank := range grid.Size() {
 		area, err := areaOf(grid, rank)
 		if err != nil {

@@ -66,7 +66,7 @@ func newTile(grid *mpi.Comm) (*tile, error) {
 
 // advance takes one step of time.
 func (t *tile) advance(step int) error {
-	var exchange []*mpi.Request
+	var exchange []mpi.Request
 	for _, s := range t.sides {
 		exchange = append(exchange,
 			mpi.Irecv(t.grid, t.now, s.neighbour, haloTag, s.halo),
