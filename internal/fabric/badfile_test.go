@@ -68,7 +68,7 @@ func TestBadFiles(t *testing.T) {
 		{v1 + "hosts = ['a']|switches = " + numbered("'s%d'", 4097), ":4100: the fabric has over 4096 switches"},
 		{v1 + "hosts = ['a']|switches = [1, 2]|links = " + numbered("{ ends = '1:2', count = 256 }, # %d", 129), ":133: the fabric has over 32768 links"},
 		{v1 + "links = " + numbered("%d", 32769), `:32771: "links" lists over 32768 entries`},
-		{v1 + "hosts = {" + strings.Trim(numbered("k%d = 1", 65), "[]") + "}", ":67: there are over 64 keys"},
+		{v1 + "hosts = " + strings.NewReplacer("[", "{", "]", "}").Replace(numbered("k%d = 1", 65)), ":67: there are over 64 keys"},
 		{v1 + "hosts = [[[[1]]]]", ":2: lists and tables are nested over 3 deep"},
 		{v1 + "hosts = " + strings.Repeat("[", 1<<20), ":2: "},
 		{v1 + strings.Repeat("#", 2<<20), ": it is over 2 MiB long"},

@@ -134,8 +134,11 @@ func (d *document) fill(v *value, node *unstable.Node, depth int) (err error) {
 			continue
 		}
 		item := &value{key: v.key, line: v.line}
-		if child.Raw.Offset > 0 {
-			item.line = d.lineAt(child.Raw.Offset)
+		for first := child; first != nil; first = first.Child() { // a list has no place of its own
+			if first.Raw.Offset > 0 {
+				item.line = d.lineAt(first.Raw.Offset)
+				break
+			}
 		}
 		err = cmp.Or(addItem(v, item), d.fill(item, child, depth+1))
 	}

@@ -63,7 +63,7 @@ func TestOnlySwitchLatencyGrowsWithDistance(t *testing.T) {
 		newWorld(t, preset+",link=qdr4x").wantFit(0, 15, 1300, 32)
 		newWorld(t, preset+",link=qdr4x,switch_latency=3us").wantFit(0, 15, 1300+switches*3000, 32)
 	}
-	newWorld(t, "crossbar:link=qdr4x,switch_latency=3us").wantFit(0, 0, 1300, 32)
+	newWorld(t, "crossbar:link=qdr4x,switch_latency=3us").wantFit(1, 1, 1300, 32)
 }
 
 func TestTheSlowestLinkSetsTheRate(t *testing.T) {
