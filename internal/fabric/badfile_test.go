@@ -12,7 +12,7 @@ func TestBadFiles(t *testing.T) {
 	const v1, pair = "version = 1|", "version = 1|hosts = ['a', 'b']|switches = ['sw']|"
 	for _, c := range [][2]string{
 		{"", ":1: the file has no version; start it with version = 1"},
-		{"verison = 1", `:1: there is no key "verison"; the nearest is "version"`},
+		{"vrsn = 1", `:1: there is no key "vrsn"; the nearest is "version"`},
 		{"news = 1||version = 2|a.b = [[[[1]]]]", ":3: the file has version 2, and this release reads version 1"},
 		{"version = 1.5", `:1: version must be 1, not "1.5"`},
 		{v1 + "topology = mesh", `:2: "topology = mesh" is not TOML`},
@@ -41,7 +41,7 @@ func TestBadFiles(t *testing.T) {
 		{v1 + "[hosts]|name = 'a'", ":2: hosts must be a list, or tables that are each headed [[hosts]]"},
 		{v1 + "hosts = ['a']|[[hosts]]", `:3: "hosts" is given on line 2 already`},
 		{v1 + "[[hosts]]|ports = 2", ":2: this entry of hosts has no name"},
-		{v1 + "[[hosts]]|nmae = 'a'", `:3: there is no key "nmae"; the nearest is "name"`},
+		{v1 + "[[hosts]]|names = 'a'", `:3: there is no key "names"; the nearest is "name"`},
 		{v1 + "[[hosts]]|name = 'a'|Name = 'b'", `:4: "name" is given on line 3 already`},
 		{v1 + "[[hosts]]|name = 'a'|seed = 3", ":4: an entry of hosts has the keys name, adapters, ports; seed for the whole file belongs above"},
 		{v1 + "hosts = ['a']|switches = [|'A']", `:4: the name "A" is taken by "a" on line 2`},

@@ -48,6 +48,7 @@ func forms(text string) map[string]string {
 		"UTF-16":     string(wide),
 		"upper case": strings.ToUpper(text),
 		"spaced":     strings.NewReplacer("\n", " \t\n\n  ", " = ", "\t=  ", ":", " : ").Replace(text),
+		"pasted":     strings.ReplaceAll(text, " ", "\u00a0"),
 		"commented":  "# caf\xe9\n" + strings.ReplaceAll(text, "\n", " # x = 1\n"),
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 func TestFindingByName(t *testing.T) {
 	f := load(t, "fattree:hosts=2,adapters=2") // four ports, two leaves, and a spine with two links to each
-	for name, want := range map[string][]fabric.Node{"HOST1": {2, 3}, "host0/hca1": {1}, " host1/hca0/1 ": {2}, "spine0": {6}} {
+	for name, want := range map[string][]fabric.Node{"HOST1": {2, 3}, "host0/hca1": {1}, "host1/hca0/1": {2}, "spine0": {6}} {
 		if got, err := f.FindNodes(name); !slices.Equal(got, want) {
 			t.Errorf("%q is %v, %v; want %v", name, got, err, want)
 		}

@@ -15,7 +15,8 @@ import (
 // maxFileSize leaves room for the most links that a fabric may have.
 const maxFileSize = 2 << 20
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+// plainSpace also takes the no-break spaces out of text that was pasted from a page.
+var plainSpace = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
 
 // readText returns a file as UTF-8 whose lines end in \n. Its errors leave out the path.
 func readText(path string) (string, error) {
@@ -27,7 +28,7 @@ func readText(path string) (string, error) {
 		return "", fmt.Errorf("it is over %d MiB long, which is the limit", maxFileSize>>20)
 	}
 	data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
-	return lineEnds.Replace(string(data)), err
+	return plainSpace.Replace(string(data)), err
 }
 
 func readStart(path string, size int64) ([]byte, error) {

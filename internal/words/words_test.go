@@ -39,11 +39,11 @@ func TestFind(t *testing.T) {
 
 func TestKind(t *testing.T) {
 	for text, want := range map[string][2]string{
-		"":                  {"", ""},
-		"Drop":              {"drop", ""},
-		"drop:link=a:b":     {"drop", "link=a:b"},
-		" DROP : rate=1%\n": {"drop", "rate=1%"},
-		"drop\tlink=A:b":    {"drop", "link=A:b"},
+		"":                   {"", ""},
+		"Drop":               {"drop", ""},
+		"drop:link=a:b":      {"drop", "link=a:b"},
+		"\tDROP : rate=1%\n": {"drop", "rate=1%"},
+		"drop\tlink=A:b":     {"drop", "link=A:b"},
 	} {
 		if kind, rest := words.Kind(text); [2]string{kind, rest} != want {
 			t.Errorf("%q is %q and %q, want %q", text, kind, rest, want)
