@@ -33,7 +33,7 @@ func Settings(text string, valid []string) (settings []Setting, err error) {
 	}
 	starts := append(settingStart.FindAllStringSubmatchIndex(text, -1), []int{len(text)})
 	if stray := trim(text[:starts[0][0]]); stray != "" {
-		return nil, errs.Invalid("%q is not of the form key=value; the keys are %s", stray, strings.Join(valid, ", "))
+		return nil, errs.Invalid("%.80q is not of the form key=value; the keys are %s", stray, strings.Join(valid, ", "))
 	}
 	seen := map[string]bool{}
 	for i, at := range starts[:len(starts)-1] {

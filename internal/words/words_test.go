@@ -60,6 +60,7 @@ func TestSettings(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"1%,link=a":                      `"1%" is not of the form key=value; the keys are rate, link, max-slots`,
+		strings.Repeat("x", 8000):        `"` + strings.Repeat("x", 80) + `" is not of the form`,
 		"rat=1":                          `the nearest is "rate"`,
 		"rate=1,RATE=2":                  "rate is given twice",
 		"rate=,link=a":                   "rate has no value",
