@@ -48,7 +48,7 @@ anywhere, until it is interrupted.`,
 	}
 	flags := root.Flags()
 	flags.Var(&o.size, "size", "message size, such as 4096 or 64KiB (default 8 for latency, 1MiB for bandwidth)")
-	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to 64 MiB, and for latency the fit to T = latency + size / bandwidth")
+	flags.BoolVar(&o.allSizes, "all-sizes", false, "every power of two from 1 B to --size or else 64 MiB, and for latency the fit to T = latency + size / bandwidth")
 	flags.StringVar(&o.path, "path", "direct", "how requests travel: direct (the poster executes them), daemon, or udp (two private daemons on loopback)")
 	flags.IntVar(&o.link.MTU, "mtu", 0, "the path MTU in `bytes` of private daemons on UDP (default: the most that the link carries)")
 	flags.Float64Var(&o.link.Loss, "loss", 0, "the `percent` of arriving packets that private daemons on UDP lose")

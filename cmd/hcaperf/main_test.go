@@ -67,7 +67,7 @@ func TestJSONHasTheFiguresThatApply(t *testing.T) {
 	for args, lines := range map[string]int{
 		"--size 1": 7, "--size 8 --window 10 --post-list 3": 7, "--size 4099 --memory heap": 7, "--size 100 --path daemon --memory heap": 7,
 		"--size 8 --type uc --srq": 4, "--size 8 --events --idle-qps 3 --window 1": 7, "--all-sizes --type ud": 13,
-		"--size 5000 --path udp --mtu 1024 --loss 0.5": 7, "--path udp --type uc": 2,
+		"--size 5000 --path udp --mtu 1024 --loss 0.5": 7, "--path udp --type uc": 2, "--all-sizes --size 100 write_bw": 7,
 	} {
 		out, complaints, status := hcaperf(t, nil, "--json --iters 300 "+args)
 		out, _, _ = strings.Cut(out, `{"test":"send_lat","fit_`) // which noise can leave out
@@ -103,7 +103,7 @@ func TestItUsesTheDaemonItIsGiven(t *testing.T) {
 func TestRefusalsNameTheCause(t *testing.T) {
 	for args, words := range map[string]string{
 		"writ_lat": "the tests are write_lat", "--path tcp": "direct, daemon or udp", "--memory stack": "alloc or heap",
-		"--size 3GiB": "1 to 2147483648", "--size 8 --all-sizes": "either", "read_bw --type uc": "cannot run on UC",
+		"--size 3GiB": "1 to 2147483648", "read_bw --type uc": "cannot run on UC",
 		"--type ud --size 5000": "over the port's MTU", "--mtu 1024": "need --path udp", "--path udp --mtu 100": "the MTU is 100",
 		"--path udp --loss 100": "below 100", "--path udp --type uc write_bw": "use --type rc",
 		"--path udp --mtu 1024 --type ud --size 1025": "MTU of 1024", "--serve lo write_bw": "takes only", "--serve lo --connect 127.0.0.1": "takes only",

@@ -54,7 +54,7 @@ func TestMPITableHasDefaultSizes(t *testing.T) {
 func TestMPIRefusalsNameTheCause(t *testing.T) {
 	for args, words := range map[string]string{
 		"mpi_lat": "hcarun -np 2 hcaperf mpi_lat", "mpi_lat send_lat": "apart from the others",
-		"mpi_bw --window 4": "take only --size", "mpi_bw --size 8 --all-sizes": "either",
+		"mpi_bw --window 4": "take only --size",
 	} {
 		if _, complaints, status := hcaperf(t, nil, args); status == 0 || !strings.Contains(complaints, words) {
 			t.Errorf("%s: status %d, with %q; want %q", args, status, complaints, words)

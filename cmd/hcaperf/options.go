@@ -94,8 +94,6 @@ func (o *options) check() error {
 		return cli.Usage("--type is %q; it must be rc, uc or ud", o.transport)
 	case o.idleQPs < 0 || o.idleQPs >= ring.MaxQPs:
 		return cli.Usage("--idle-qps is %d; it must be 0 to %d", o.idleQPs, ring.MaxQPs-1)
-	case o.sized && o.allSizes:
-		return cli.Usage("give either --size or --all-sizes")
 	case o.size > rules.MaxMessage:
 		return cli.Usage("--size is %d; it must be 1 to %d", o.size, rules.MaxMessage)
 	case o.window < 1 || o.window > maxWindow:
@@ -145,17 +143,20 @@ func (o *options) sizes(t *test) (sizes []int) {
 	switch {
 	case t.atomic:
 		return []int{rules.AtomicSize}
-	case o.sized:
-		return []int{int(o.size)}
 	case o.allSizes:
 		largest := largestOfAll
 		if transports[o.transport] == verbs.UD {
 			largest = verbs.MTU4096.Bytes()
 		}
-		for size := 1; size <= o.span.affordable(largest); size *= 2 {
+		if largest = o.span.affordable(largest); o.sized {
+			largest = int(o.size)
+		}
+		for size := 1; size <= largest; size *= 2 {
 			sizes = append(sizes, size)
 		}
 		return sizes
+	case o.sized:
+		return []int{int(o.size)}
 	case t.figure == bandwidth:
 		return []int{o.span.affordable(bandwidthSize)}
 	}

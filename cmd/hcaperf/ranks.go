@@ -104,7 +104,7 @@ func (o *options) playRank(ctx context.Context, world *mpi.Comm, names []string,
 	for _, name := range names {
 		t := &mpiTests[slices.Index(mpiTestNames(), name)]
 		for _, size := range o.sizes(&test{figure: t.figure}) {
-			if size%t.unit != 0 && o.sized {
+			if size%t.unit != 0 && o.sized && !o.allSizes {
 				return cli.Usage("--size is %d, and %s needs a multiple of %d", size, name, t.unit)
 			} else if size%t.unit != 0 {
 				continue
