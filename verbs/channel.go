@@ -201,6 +201,9 @@ func (ch *CompChannel) fired(buf *[ring.EventSize]byte) (fired *CQ) {
 // Close releases the channel (ibv_destroy_comp_channel), and wakes its waiters. It
 // fails with EBUSY while a completion queue uses it.
 func (ch *CompChannel) Close() error {
+	if ch == nil {
+		return nil
+	}
 	d := ch.device
 	return d.failed(ch.close(func() error { return d.client.Call(ctl.OpDestroyChannel, ch.id) }, func() {
 		d.locked(func() { delete(d.channels, ch) })

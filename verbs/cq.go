@@ -278,6 +278,9 @@ func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 // Close releases the queue (ibv_destroy_cq), and wakes its waiters. It fails with
 // EBUSY while a queue pair uses it.
 func (cq *CQ) Close() error {
+	if cq == nil {
+		return nil
+	}
 	d := cq.device
 	destroy := func() error {
 		// The daemon reuses the queue's memory at once, so no poll may come between.

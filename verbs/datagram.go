@@ -55,6 +55,9 @@ func (d *Device) replyPath(wc *WC, buf []byte, port int) (AHAttr, error) {
 
 // Close releases the handle (ibv_destroy_ah).
 func (ah *AH) Close() error {
+	if ah == nil {
+		return nil
+	}
 	d := ah.device
 	return d.failed(ah.close(func() error { return d.client.Call(ctl.OpDestroyAH, ah.id) }, func() {}), "close address handle")
 }

@@ -142,6 +142,9 @@ func (d *Device) ring(slot uint32) {
 // Close releases the device and all of its objects, and wakes whoever waits on
 // them (ibv_close_device). The memory of regions from AllocMR goes too.
 func (d *Device) Close() error {
+	if d == nil {
+		return nil
+	}
 	d.life.Lock()
 	defer d.life.Unlock()
 	if d.closed {

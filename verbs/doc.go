@@ -24,8 +24,9 @@
 //
 // # Handles
 //
-// Every handle is safe for concurrent use. Closing one twice is harmless, closing
-// one that is in use fails with EBUSY, and [Device.Close] releases them all.
+// Every handle is safe for concurrent use. Closing one twice is harmless, and so is
+// closing the nil one that a failed call returns. Closing one that is in use fails with
+// EBUSY, and [Device.Close] releases them all.
 //
 // Posting and polling allocate nothing.
 package verbs

@@ -55,6 +55,9 @@ func (mw *MW) RKey() RKey { return RKey(mw.key.Load()) }
 
 // Close unbinds and releases the window (ibv_dealloc_mw).
 func (mw *MW) Close() error {
+	if mw == nil {
+		return nil
+	}
 	d := mw.device
 	return d.failed(mw.close(func() error { return d.client.Call(ctl.OpDeallocMW, mw.firstKey) }, func() {}), "close memory window")
 }

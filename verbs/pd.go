@@ -20,6 +20,9 @@ func (d *Device) AllocPD() (*PD, error) {
 
 // Close releases the domain (ibv_dealloc_pd). It fails with EBUSY while the domain has objects.
 func (pd *PD) Close() error {
+	if pd == nil {
+		return nil
+	}
 	err := pd.close(func() error { return pd.device.client.Call(ctl.OpDeallocPD, pd.id) }, func() {})
 	return pd.device.failed(err, "close protection domain")
 }

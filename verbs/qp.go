@@ -238,6 +238,9 @@ func (qp *QP) LastDrop() (string, error) {
 // no completions, and those that have not been polled are removed. It fails with
 // EBUSY while the queue pair is attached to a multicast group.
 func (qp *QP) Close() error {
+	if qp == nil {
+		return nil
+	}
 	d := qp.device
 	destroy := func() error {
 		return qp.withoutPosts(func() error {

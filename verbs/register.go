@@ -172,6 +172,9 @@ func (mr *MR) Rereg(pd *PD, b []byte, attr MRAttr) error {
 // memory, and requests that name it fail. It waits for a peer that is in the middle
 // of a copy, and fails with EBUSY while a window is bound to the region.
 func (mr *MR) Close() error {
+	if mr == nil {
+		return nil
+	}
 	d := mr.device
 	destroy := func() error { return mr.current.Load().deregister() }
 	return d.failed(mr.close(destroy, func() { d.locked(func() { delete(d.mrs, mr) }) }), "close region")

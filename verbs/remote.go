@@ -24,7 +24,7 @@ type RemoteRegion struct {
 // At returns the address off bytes into the region.
 func (r RemoteRegion) At(off uint64) RemoteAddr { return RemoteAddr{Addr: r.Addr + off, RKey: r.RKey} }
 
-// AppendBinary appends RemoteRegionSize bytes to b.
+// AppendBinary appends RemoteRegionSize bytes to b: Addr in 8, Length in 8 and RKey in 4, each big-endian.
 func (r RemoteRegion) AppendBinary(b []byte) ([]byte, error) {
 	b = binary.BigEndian.AppendUint64(b, r.Addr)
 	b = binary.BigEndian.AppendUint64(b, r.Length)
@@ -54,7 +54,8 @@ type Endpoint struct {
 	MTU MTU // of its port
 }
 
-// AppendBinary appends EndpointSize bytes to b.
+// AppendBinary appends EndpointSize bytes to b: GID in 16, LID in 2, QPN in 4, PSN in 4 and
+// MTU in 1, each big-endian. The last is the number in enum ibv_mtu.
 func (e Endpoint) AppendBinary(b []byte) ([]byte, error) {
 	b = binary.BigEndian.AppendUint16(append(b, e.GID[:]...), uint16(e.LID))
 	b = binary.BigEndian.AppendUint32(b, uint32(e.QPN))

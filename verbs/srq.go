@@ -99,6 +99,9 @@ func (srq *SRQ) Query() (SRQAttr, error) {
 
 // Close releases the queue (ibv_destroy_srq). It fails with EBUSY while a queue pair uses it.
 func (srq *SRQ) Close() error {
+	if srq == nil {
+		return nil
+	}
 	d := srq.device
 	destroy := func() error {
 		// The daemon reuses the queue's memory at once, so no post may come between.
