@@ -32,6 +32,9 @@ type Config struct {
 	// Socket and Host are as in [verbs.Config]. They are ignored if Device is set.
 	Socket, Host string
 	PortSpace    PortSpace
+	// AckTimeout is how long the queue pair waits before it sends a packet again (RDMA_OPTION_ID_ACK_TIMEOUT).
+	// A client's holds for both ends, unless the listener has its own. 0 means 17, which is 537 ms.
+	AckTimeout verbs.AckTimeout
 }
 
 func (c *Config) orDefault() Config {

@@ -55,7 +55,7 @@ func (id *ID) PeerParam() ConnParam {
 }
 
 func (id *ID) offer(op ctl.Op, p *ConnParam) error {
-	request := ctl.CMOffer{ID: id.handle, Param: ctl.CMParam{
+	request := ctl.CMOffer{ID: id.handle, AckTimeout: uint8(id.config.AckTimeout), Param: ctl.CMParam{
 		ResponderResources: int64(p.ResponderResources), InitiatorDepth: int64(p.InitiatorDepth),
 		RetryCount: int64(p.RetryCount), RNRRetryCount: int64(p.RNRRetryCount),
 	}}
