@@ -232,11 +232,11 @@ func (f *Fabric) leaks() (leaks []string) {
 		note(cq.PID, 1, "a completion queue of %d entries", cq.Depth)
 	}
 	for _, c := range report.Clients {
-		note(c.PID, c.SRQs, "%d shared receive queues", c.SRQs)
-		note(c.PID, c.MWs, "%d memory windows", c.MWs)
-		note(c.PID, c.AHs, "%d address handles", c.AHs)
-		note(c.PID, c.Channels, "%d completion channels", c.Channels)
-		note(c.PID, c.PDs, "%d protection domains", c.PDs)
+		note(c.PID, c.SRQs, "%s", show.Counted(c.SRQs, "shared receive queue"))
+		note(c.PID, c.MWs, "%s", show.Counted(c.MWs, "memory window"))
+		note(c.PID, c.AHs, "%s", show.Counted(c.AHs, "address handle"))
+		note(c.PID, c.Channels, "%s", show.Counted(c.Channels, "completion channel"))
+		note(c.PID, c.PDs, "%s", show.Counted(c.PDs, "protection domain"))
 	}
 	f.closeDevices()
 	for _, c := range f.report().Clients {

@@ -37,9 +37,9 @@ func errOf[T any](_ T, err error) error { return err }
 
 func TestLeaksAreReported(t *testing.T) {
 	for says, leak := range map[string]func(*verbstest.Fabric, *verbstest.End) error{
-		"1 protection domains":  func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.AllocPD()) },
-		"1 completion channels": func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.CreateCompChannel()) },
-		"a region of 123 B":     func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.PD.AllocMR(123, 0)) },
+		"1 protection domain":  func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.AllocPD()) },
+		"1 completion channel": func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.Device.CreateCompChannel()) },
+		"a region of 123 B":    func(_ *verbstest.Fabric, e *verbstest.End) error { return errOf(e.PD.AllocMR(123, 0)) },
 		"a completion queue of 7 entries": func(_ *verbstest.Fabric, e *verbstest.End) error {
 			return errOf(e.Device.CreateCQ(verbs.CQInitAttr{CQE: 7}))
 		},

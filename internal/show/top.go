@@ -135,7 +135,7 @@ func busiestLinks(before, after *fabric.Status, rows int) string {
 		text = "no link carries any payload\n"
 	}
 	if down > 0 {
-		text += counted(down, "link") + ` down; "hcactl topology" says which` + "\n"
+		text += Counted(down, "link") + ` down; "hcactl topology" says which` + "\n"
 	}
 	return text
 }
