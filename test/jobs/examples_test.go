@@ -25,6 +25,8 @@ func TestExamples(t *testing.T) {
 		{1, "", "examples/mpi/ring", "", "the token made 1 hops"},
 		{3, "", "examples/mpi/pi", "", "pi is about 3.14159265"},
 		{3, "", "examples/mpi/matmul", "", "product of 3 ranks equals that of one"},
+		{1, "", "examples/mpi/cg", "", "after 123 steps the largest error is 8e-07"},
+		{3, "", "examples/mpi/cg", "", "after 123 steps the largest error is 8e-07"},
 		{2, "", "examples/mpi/deadlock", "--bytes 16384", "swapped 16384 B"},
 		{2, "", "examples/mpi/deadlock", "--cure order", "swapped 1048576 B"},
 		{2, "", "examples/mpi/deadlock", "--cure sendrecv", "swapped 1048576 B"},
@@ -90,7 +92,7 @@ func TestStencilIsTheSameForAnyRanks(t *testing.T) {
 
 func TestExamplesRunCleanInStrictMode(t *testing.T) {
 	slow(t)
-	for _, line := range []string{"hello", "ring --laps 20", "pi", "matmul", "deadlock --cure sendrecv", "eager", "stencil --size 40 --steps 20"} {
+	for _, line := range []string{"hello", "ring --laps 20", "pi", "matmul", "cg --size 10", "deadlock --cure sendrecv", "eager", "stencil --size 40 --steps 20"} {
 		words := strings.Fields(line)
 		command := append([]string{"--strict", rig.Program(t, "examples/mpi/"+words[0])}, words[1:]...)
 		wantEnd(t, rig.Start(t, hcarun(t, 2, command)), 0)
