@@ -77,7 +77,7 @@ func withRoCEDaemon(use func(*tools, *daemon, netip.Addr) (float64, error)) meas
 		ctx, cancel := context.WithTimeout(t.ctx, runLimit)
 		defer cancel()
 		address := udp.RandomLoopback()
-		return withDaemon(func(d *daemon) (float64, error) { return use(&tools{ctx, t.dir}, d, address) }, "--listen", address.String())(t)
+		return withDaemon(func(d *daemon) (float64, error) { return use(&tools{ctx: ctx, dir: t.dir}, d, address) }, "--listen", address.String())(t)
 	}
 }
 

@@ -17,8 +17,17 @@ import (
 	"github.com/softhca/softhca/internal/cli"
 )
 
+// plotsName asks for the plots, as other names do for figures.
+const plotsName = "plots"
+
+type options struct {
+	runs     int
+	newerUCX string
+	publish  bool
+}
+
 func main() {
-	var runs int
+	var o options
 	root := &cobra.Command{
 		Use:   "compare [FIGURE...]",
 		Short: "Compare softhca with UCX, libfabric, Open MPI, MPICH and this machine's floors",
@@ -34,18 +43,20 @@ Figures:
   ` + strings.Join(figureNames(), "\n  "),
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			if runs < 1 {
-				return cli.Usage("--runs is %d; it must be at least 1", runs)
+			if o.runs < 1 {
+				return cli.Usage("--runs is %d; it must be at least 1", o.runs)
 			}
 			for _, name := range names {
-				if !slices.ContainsFunc(figures, func(f figure) bool { return f.answersTo(name) }) {
+				if (name != plotsName || !o.publish) && !slices.ContainsFunc(figures, func(f figure) bool { return f.answersTo(name) }) {
 					return cli.Usage("there is no figure %q", name)
 				}
 			}
-			return compare(cmd.Context(), names, runs, cmd.OutOrStdout())
+			return o.compare(cmd.Context(), names, cmd.OutOrStdout())
 		},
 	}
-	root.Flags().IntVar(&runs, "runs", 7, "how many runs of each side must see the same crossing time")
+	root.Flags().IntVar(&o.runs, "runs", 7, "how many runs of each side must see the same crossing time")
+	root.Flags().StringVar(&o.newerUCX, "newer-ucx", "", "compare with this `ucx_perftest` too, such as conda-forge's")
+	root.Flags().BoolVar(&o.publish, "publish", false, "write the figures into "+page+`, and with none or "`+plotsName+`" named draw its plots, which needs gnuplot`)
 	root.AddCommand(&cobra.Command{
 		Use: targetCommand, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return beTarget(cmd.Context(), args[0]) },
@@ -54,48 +65,42 @@ Figures:
 	cli.Main(root)
 }
 
-func compare(ctx context.Context, names []string, runs int, out io.Writer) error {
+func (o *options) compare(ctx context.Context, names []string, out io.Writer) error {
 	dir, err := os.MkdirTemp("", "softhca-compare-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	t := &tools{ctx, dir}
+	t := &tools{ctx, dir, o.newerUCX}
 	if err := t.build(); err != nil {
 		return err
 	}
+	var results []result
 	rows := []string{"figure\tcrossing\truns\tsofthca\tpeer\t\tratio\ttarget\t"}
 	for _, f := range figures {
-		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) {
+		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) || f.peer.name == newerUCXName && o.newerUCX == "" {
 			continue
 		}
 		_, _ = fmt.Fprintln(os.Stderr, "measuring", f.name)
-		groups, err := alternate(t, f, runs)
+		groups, err := alternate(t, f, o.runs)
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.name, err)
 		}
 		for _, g := range groups {
-			rows = append(rows, f.row(g))
+			results, rows = append(results, result{f, g}), append(rows, result{f, g}.plainRow())
 		}
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if _, err := fmt.Fprintln(table, strings.Join(rows, "\n")); err != nil {
+	_, _ = fmt.Fprintln(table, strings.Join(rows, "\n"))
+	if err := table.Flush(); err != nil || !o.publish {
 		return err
 	}
-	return table.Flush()
-}
-
-func (f figure) row(g *group) string {
-	ours, theirs := median(g.ours), median(g.theirs)
-	ratio := ours / theirs
-	bound, met := "≤", ratio <= f.target
-	if f.unit == gigabytes || f.unit == megamessages {
-		bound, met = "≥", ratio >= f.target
+	err = publish(results)
+	for _, p := range plots {
+		if err == nil && (len(names) == 0 || slices.Contains(names, plotsName)) {
+			_, _ = fmt.Fprintln(os.Stderr, "plotting", p.file)
+			err = p.draw(t, imagesDir)
+		}
 	}
-	verdict := fmt.Sprintf("%s %g\t%s", bound, f.target, map[bool]string{true: "met", false: "MISSED"}[met])
-	if f.target == noTarget {
-		verdict = "none\t"
-	}
-	return fmt.Sprintf("%s\t%.2f µs\t%d+%d\t%.3g %s\t%.3g\t%s\t%.2f\t%s",
-		f.name, g.crossing, len(g.ours), len(g.theirs), ours, f.unit, theirs, f.peer.name, ratio, verdict)
+	return err
 }

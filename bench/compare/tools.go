@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,8 +28,9 @@ const runLimit = time.Minute
 
 // tools runs the programs that measure.
 type tools struct {
-	ctx context.Context
-	dir string
+	ctx      context.Context
+	dir      string
+	newerUCX string // its ucx_perftest
 }
 
 func (t *tools) path(name string) string { return filepath.Join(t.dir, name) }
@@ -114,13 +116,24 @@ type ucxColumn struct {
 }
 
 var (
-	ucxLatency = ucxColumn{3, 1}
-	ucxRate    = ucxColumn{7, 1e-6}
+	ucxLatency   = ucxColumn{3, 1}
+	ucxBandwidth = ucxColumn{5, 1 << 20 / 1e9}
+	ucxRate      = ucxColumn{7, 1e-6}
 )
 
-// ucx runs one of ucx_perftest's tests at 8 bytes over shared memory.
+const newerUCXName = "newer ucx-sm"
+
+// ucx runs one of ucx_perftest's tests over shared memory, at 8 bytes unless args give a size.
 func ucx(column ucxColumn, test string, args ...string) peer {
-	return peer{"ucx-sm", func(t *tools) (float64, error) {
+	return peer{"ucx-sm", ucxPerftest("ucx_perftest", column, test, args)}
+}
+
+func newerUCX(column ucxColumn, test string, args ...string) peer {
+	return peer{newerUCXName, func(t *tools) (float64, error) { return ucxPerftest(t.newerUCX, column, test, args)(t) }}
+}
+
+func ucxPerftest(program string, column ucxColumn, test string, args []string) measure {
+	return func(t *tools) (float64, error) {
 		ctx, cancel := context.WithTimeout(t.ctx, runLimit)
 		defer cancel()
 		port, err := freePort()
@@ -128,7 +141,7 @@ func ucx(column ucxColumn, test string, args ...string) peer {
 			return 0, err
 		}
 		// stdbuf makes the server say at once that it is listening.
-		server := ucxCommand(ctx, "stdbuf", "-oL", "ucx_perftest", "-p", port)
+		server := ucxCommand(ctx, "stdbuf", "-oL", program, "-p", port)
 		said, err := server.StdoutPipe()
 		if err == nil {
 			err = server.Start()
@@ -143,14 +156,17 @@ func ucx(column ucxColumn, test string, args ...string) peer {
 		if _, err := bufio.NewReader(said).ReadString('\n'); errors.Is(err, io.EOF) {
 			return 0, errors.New("ucx_perftest did not start; install it (on Debian, ucx-utils)")
 		}
-		args := append([]string{"127.0.0.1", "-p", port, "-t", test, "-s", "8", "-w", "10000", "-f"}, args...)
-		out, err := output(ucxCommand(ctx, "ucx_perftest", args...))
+		args := append([]string{"127.0.0.1", "-p", port, "-t", test, "-f"}, args...)
+		if !slices.Contains(args, "-s") {
+			args = append(args, "-s", "8", "-w", "10000")
+		}
+		out, err := output(ucxCommand(ctx, program, args...))
 		if err != nil {
 			return 0, err
 		}
 		figure, err := lastLineFigure("ucx_perftest", out, column.index)
 		return figure * column.scale, err
-	}}
+	}
 }
 
 func lastLineFigure(program string, out []byte, index int) (float64, error) {
