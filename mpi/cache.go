@@ -21,6 +21,10 @@ type region struct {
 
 func (r *region) offset(b []byte) int { return int(addressOf(b) - r.start) }
 
+func (r *region) covers(b []byte) bool {
+	return r.start <= addressOf(b) && addressOf(b)+uintptr(len(b)) <= r.end
+}
+
 func (r *region) sge(b []byte) verbs.SGE { return r.mr.SGE(r.offset(b), len(b)) }
 
 func (r *region) remote(b []byte) verbs.RemoteAddr { return r.mr.Remote().At(uint64(r.offset(b))) }
@@ -36,9 +40,8 @@ type cache struct {
 
 // acquire returns a registration that covers b, which is not empty, until it is released.
 func (c *cache) acquire(b []byte, writable bool) (*region, error) {
-	start := addressOf(b)
 	for _, r := range slices.Backward(c.regions) {
-		if r.start <= start && start+uintptr(len(b)) <= r.end && (r.writable || !writable) {
+		if r.covers(b) && (r.writable || !writable) {
 			if r.users++; r.users == 1 {
 				c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(r.end-r.start)
 			}
@@ -60,6 +63,11 @@ func (c *cache) acquire(b []byte, writable bool) (*region, error) {
 		return nil, err
 	}
 	return c.adopt(mr, writable), nil
+}
+
+// isAllocated reports whether b is memory from Alloc, which peers reach with no system call.
+func (c *cache) isAllocated(b []byte) bool {
+	return slices.ContainsFunc(c.regions, func(r *region) bool { return r.allocated && r.covers(b) })
 }
 
 // adopt takes over a registration, with one user.

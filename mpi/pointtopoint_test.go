@@ -121,11 +121,12 @@ func TestTraceNamesEachProtocol(t *testing.T) {
 	}{
 		"rings": {messages: []message{
 			{256, 0, "eager by ring, inline"}, {257, 0, "eager by ring"}, {16 * kib, 0, "eager by ring"},
-			{16*kib + 1, 0, "rendezvous, zero-copy"}, {8, 1, "rendezvous, copied"}, {mib, 3, "ready by ring"},
+			{16*kib + 1, 0, "rendezvous, copied"}, {64*kib + 1, 0, "rendezvous, zero-copy"},
+			{8, 1, "rendezvous, copied"}, {mib, 3, "ready by ring"},
 		}},
 		"no rings":  {cfg: mpi.Config{Rings: mpi.Off}, messages: []message{{232, 0, "eager by send, inline"}, {233, 0, "eager by send"}}},
 		"no inline": {cfg: mpi.Config{InlineLimit: mpi.Off}, messages: []message{{1, 0, "eager by ring"}}},
-		"no eager":  {cfg: mpi.Config{EagerLimit: mpi.Off}, messages: []message{{8 * kib, 0, "rendezvous, copied"}, {8*kib + 1, 0, "rendezvous, zero-copy"}}},
+		"no eager":  {cfg: mpi.Config{EagerLimit: mpi.Off, Rings: mpi.Off}, messages: []message{{8 * kib, 0, "rendezvous, copied"}, {8*kib + 1, 0, "rendezvous, zero-copy"}}},
 		"remote":    {remote: true, messages: []message{{64 * kib, 0, "eager by send"}, {64*kib + 1, 0, "rendezvous, zero-copy"}}},
 	} {
 		t.Run(name, func(t *testing.T) {

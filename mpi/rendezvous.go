@@ -5,6 +5,8 @@ import "github.com/softhca/softhca/verbs"
 const (
 	// copyUpTo is what costs less to copy than to register.
 	copyUpTo = 8 << 10
+	// ringUpTo is what costs less to copy through a ring, twice, than once by a system call.
+	ringUpTo = bulkSize
 	// shareFrom is where a second core saves more than the packets that bring it in.
 	shareFrom = 128 << 10
 	pageSize  = 4096
@@ -42,7 +44,7 @@ func (e *engine) unseat(op *operation) {
 
 // register returns nil for memory that is too short to be worth it, or that cannot be registered: that is copied.
 func (e *engine) register(op *operation, data []byte) *region {
-	if len(data) <= copyUpTo {
+	if len(data) <= copyUpTo || len(data) <= ringUpTo && op.mode != receiving && op.peer.out.open && !e.cache.isAllocated(data) {
 		return nil
 	}
 	r, _ := e.cache.acquire(data, op.mode == receiving)

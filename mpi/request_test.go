@@ -217,7 +217,7 @@ func TestWaitSomeStarvesNoRequest(t *testing.T) {
 }
 
 func TestLateCancelSparesALaterSend(t *testing.T) {
-	const long, short = 32 * kib, 300 // more short messages than a ring holds
+	const long, short = 96 * kib, 300 // one that its receiver reads alone, and more short messages than a ring holds
 	cancelled, received := make(chan struct{}), make(chan struct{})
 	duet(t, &mpi.Config{NoProgress: true}, func(c *mpi.Comm) {
 		earnRings(c, 1)

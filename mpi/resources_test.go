@@ -70,7 +70,7 @@ func TestCacheIsBounded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var trace bytes.Buffer
-			duet(t, &mpi.Config{Cache: test.limit, Trace: &trace}, func(c *mpi.Comm) {
+			duet(t, &mpi.Config{Cache: test.limit, Rings: mpi.Off, Trace: &trace}, func(c *mpi.Comm) {
 				buffers, pointers := make([]*[size]byte, test.buffers), make([]weak.Pointer[[size]byte], test.buffers)
 				for i := range buffers {
 					buffers[i] = new([size]byte)
