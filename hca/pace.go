@@ -37,6 +37,9 @@ func (q *queuePair) beginning(kind wire.Kind) moment {
 
 // notePace takes in a message that has just arrived.
 func (a *adapter) notePace(began moment) {
+	if a.subnet.IsInstant() {
+		return
+	}
 	modelled, took := a.clock-began.clock, (a.now-began.real)/time.Duration(a.config.Slowdown)
 	a.pace.Modelled += modelled
 	a.pace.Late += max(took-modelled, 0)

@@ -92,7 +92,7 @@ func (id *ID) whySilent() string {
 	case id.state == disconnecting:
 		return "its program has not disconnected in turn, or packets are lost"
 	case id.Path.LID != 0:
-		return fmt.Sprintf("a port is down, or the listener has %d requests to answer already", Backlog)
+		return fmt.Sprintf("a port is down, a link or a rule of \"hcactl fault list\" loses its messages, or the listener has %d requests to answer already", Backlog)
 	}
 	return fmt.Sprintf("its daemon is not running, a firewall drops UDP port %d, or the listener has %d requests to answer already; "+
 		"\"hcactl ping %v\" tells which", wire.UDPPort, Backlog, wire.Address(id.Path.GID))

@@ -75,6 +75,9 @@ func New(f *fabric.Fabric, owner Owner, now time.Duration) *Subnet {
 	return s
 }
 
+// IsInstant reports whether no link takes any time.
+func (s *Subnet) IsInstant() bool { return s.untimed }
+
 // Now returns the time that the subnet has reached.
 func (s *Subnet) Now() time.Duration {
 	return s.until - (ticksOf(s.until) - s.now).duration()

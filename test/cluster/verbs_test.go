@@ -149,3 +149,14 @@ func TestATestHearsThatItsDaemonWasBehind(t *testing.T) {
 	})
 	wantWords(t, log.String(), "did not keep up", "a slowdown of")
 }
+
+func TestInstantLinksCannotBeBehind(t *testing.T) {
+	var log strings.Builder
+	t.Run("instant", func(t *testing.T) {
+		a, b := verbstest.New(listening{t, &log}, &hca.Config{Fabric: "crossbar:link=instant"}).Pair(nil)
+		write(t, a, b, 60_000)
+	})
+	if log.Len() > 0 {
+		t.Errorf("the test was told: %s", &log)
+	}
+}
