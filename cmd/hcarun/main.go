@@ -65,6 +65,9 @@ code if it aborted, 127 if it was not found, and 126 if it could not be run.`,
 
 // respell turns the flags that MPI's users write with one dash, such as -np, into ours, up to the program's name.
 func respell(cmd *cobra.Command, args []string) []string {
+	if len(args) > 0 && args[0] == cobra.ShellCompRequestCmd {
+		return append(args[:1:1], respell(cmd, args[1:])...)
+	}
 	args = slices.Clone(args)
 	for i := 0; i < len(args) && strings.HasPrefix(args[i], "-") && args[i] != "--"; i++ {
 		name, _, valued := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
