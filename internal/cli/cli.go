@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"strconv"
 
@@ -32,16 +31,6 @@ func Usage(format string, args ...any) error {
 func IsUsage(err error) bool {
 	_, usage := errors.AsType[usageError](err)
 	return usage
-}
-
-// Main runs root on the process's arguments, and exits. It prints an error
-// once, as "name: words". The status is 2 for a usage error, which includes
-// whatever cobra refuses before RunE, and 1 for any other.
-//
-// Signals do not cancel the command's context: a command that has something to
-// clean up asks for them itself.
-func Main(root *cobra.Command) {
-	os.Exit(run(context.Background(), root))
 }
 
 func run(ctx context.Context, root *cobra.Command) int {

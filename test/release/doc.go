@@ -1,0 +1,2 @@
+// Package release tests softhca outside its source tree, in each form that users get it in.
+package release
