@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -92,7 +93,7 @@ func (s *cmScript) connectAnew() {
 	s.try(ctl.OpCMConnect, s.offer(id))
 }
 
-// answer takes an event, and mostly accepts it if it is a request, or confirms it if it is a response.
+// answer takes an event, and mostly accepts it if it is a request, confirms it if it is a response, or ends what is established.
 func (s *cmScript) answer() {
 	var e ctl.CMEvent
 	s.exchange(ctl.OpCMNextEvent, s.queue(), &e)
@@ -102,6 +103,8 @@ func (s *cmScript) answer() {
 	} else if e.Type == ctl.CMConnectResponse {
 		s.try(ctl.OpCMQPAttr, ctl.CMQPQuery{ID: e.ID, State: ib.StateRTR})
 		s.try(ctl.OpCMEstablish, e.ID)
+	} else if e.Type == ctl.CMEstablished && s.next(2) == 0 {
+		s.try(ctl.OpCMDisconnect, e.ID)
 	}
 }
 
@@ -136,10 +139,10 @@ func (s *cmScript) manage() {
 		s.try(op, ctl.SetMishaps{Port: 1})
 	case ctl.OpChooseHost:
 		s.try(op, ctl.Text("host0"))
-	case ctl.OpAddFault: // none that could harm the bystanders
-		s.try(op, ctl.Text(pick(s.script, "duplicate:opcode=cm,count=2", "delay:by=1us,for=1ms", "drop:rate=2", "down:link=nowhere")))
+	case ctl.OpAddFault: // none that could harm the bystanders, as a damaged one could
+		s.exchange(op, ctl.Text(pick(s.script, "duplicate:opcode=cm,count=2", "delay:by=1us,for=1ms", "drop:rate=2", "down:link=nowhere")))
 	case ctl.OpRemoveFault:
-		s.try(op, ctl.Handle{Handle: uint32(s.next(3))})
+		s.exchange(op, ctl.Handle{Handle: uint32(len(fuzzFaults) + 1 + s.next(256))}) // the host's own stay
 	case ctl.OpTrace:
 		s.try(op, ctl.Trace{From: int64(s.next(3)), To: int64(s.next(3))})
 	case ctl.OpPing:
@@ -150,22 +153,12 @@ func (s *cmScript) manage() {
 }
 
 func FuzzConnectionManager(f *testing.F) {
-	sockets, crowds := map[bool]string{}, map[bool]*bystanders{}
-	for _, direct := range []bool{true, false} {
-		// Timers run out in the middle of a script on one host, and outlive it on the other.
-		sockets[direct] = startHost(f, &hca.Config{NoDirect: !direct, Ports: 2, CMTimeout: map[bool]time.Duration{false: time.Millisecond}[direct]})
-		crowds[direct] = newBystanders(f, sockets[direct])
-		for seed := range uint64(seeds / 2) {
-			f.Add(direct, noise(seed, seedSize))
-		}
+	// Timers run out in the middle of a script on some hosts, and outlive it on the others.
+	hosts := slices.Clone(fuzzHosts)
+	for i := 1; i < len(hosts); i += 2 {
+		hosts[i].CMTimeout = time.Millisecond
 	}
-	f.Fuzz(func(t *testing.T, direct bool, input []byte) {
-		s := newCMScript(openHand(t, sockets[direct]), input)
-		s.run()
-		crowds[direct].wantUnharmed(t)
-		s.die()
-		awaitClients(t, sockets[direct], 2)
-	})
+	fuzzOn(f, hosts, func(h *hand, input []byte) { newCMScript(h, input).run() })
 }
 
 func TestConnectionScriptsGetDeep(t *testing.T) {

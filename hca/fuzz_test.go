@@ -22,26 +22,49 @@ func noise(seed uint64, size int) []byte {
 	return b
 }
 
-// fuzz runs scripts of the given steps, each as a client that dies at the end. The
-// host must answer every call, let the client go, and serve the bystanders as before.
+// Faults that the bystanders' connection survives. The links of port 2 are the script's alone.
+var fuzzFaults = []string{
+	"drop:rate=2%,opcode=write,read,read_response,atomic,cm", "corrupt:rate=2%,opcode=write,atomic_response,cm",
+	"duplicate:rate=10%", "reorder:rate=10%", "delay:by=200us,rate=10%", "flap:link=host0/hca0/2,down=10ms,up=10ms",
+}
+
+// fuzzHosts take each way that a packet can. On the slow fabric, packets outlive their queue pairs and processes.
+var fuzzHosts = []hca.Config{
+	{Ports: 2},
+	{Ports: 2, NoDirect: true},
+	{Ports: 2, Strict: true},
+	{Ports: 2, Faults: fuzzFaults},
+	{Fabric: "fattree:hosts=4,ports=2,link=1Gbps/300us,lanes=3:1,routing=adaptive"},
+	{Fabric: "bus:ports=2,link=sdr1x", Faults: fuzzFaults, Strict: true},
+}
+
+// fuzz runs scripts of the given steps.
 func fuzz(f *testing.F, steps ...func(*script)) {
+	fuzzOn(f, fuzzHosts, func(h *hand, input []byte) {
+		for s := newScript(h, input); len(s.input) > 0; {
+			pick(s, steps...)(s)
+		}
+	})
+}
+
+// fuzzOn runs each input as a client that dies at the end. The host must answer
+// every call, let the client go, and serve the bystanders as before.
+func fuzzOn(f *testing.F, hosts []hca.Config, run func(h *hand, input []byte)) {
 	var sockets []string
 	var crowds []*bystanders
-	for mode, cfg := range []*hca.Config{{Ports: 2}, {Ports: 2, NoDirect: true}, {Ports: 2, Strict: true}} {
-		sockets = append(sockets, startHost(f, cfg))
+	for mode, cfg := range hosts {
+		sockets = append(sockets, startHost(f, &cfg))
 		crowds = append(crowds, newBystanders(f, sockets[mode]))
-		for seed := range uint64(seeds * 2 / 3) {
+		for seed := range uint64(seeds / 4) {
 			f.Add(uint8(mode), noise(seed, seedSize))
 		}
 	}
 	f.Fuzz(func(t *testing.T, mode uint8, input []byte) {
 		mode %= uint8(len(sockets))
-		s := newScript(openHand(t, sockets[mode]), input)
-		for len(s.input) > 0 {
-			pick(s, steps...)(s)
-		}
+		h := openHand(t, sockets[mode])
+		run(h, input)
 		crowds[mode].wantUnharmed(t)
-		s.die()
+		h.die()
 		awaitClients(t, sockets[mode], 2)
 	})
 }
