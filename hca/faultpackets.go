@@ -45,9 +45,9 @@ func (l *luck) occasion(p *qp.Packet) fault.Occasion {
 
 // fate is what faults have decided for a parcel.
 type fate struct {
-	occasion         fault.Occasion
-	dropped, damaged *rule
-	duplicated       bool
+	occasion            fault.Occasion
+	dropped, damaged    *rule
+	duplicated, delayed bool
 }
 
 func (f *fate) isStruck() bool { return f.dropped != nil || f.damaged != nil || f.duplicated }
@@ -103,6 +103,10 @@ func (a *adapter) judge(p *parcel, link int) {
 		case fault.Duplicate:
 			p.duplicated = true
 		default:
+			if !p.delayed {
+				p.delayed = true
+				a.delayed++
+			}
 			p.Delay, p.Unordered = p.Delay+r.Hold(occasion), p.Unordered || r.Kind == fault.Reorder
 		}
 	}

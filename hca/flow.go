@@ -53,7 +53,7 @@ func (q *queuePair) wake() {
 func (q *queuePair) sendAll() {
 	s, f := q.client.adapter.subnet, q.ownFlow()
 	for s.HasRoom(&f.Flow) {
-		p := f.NextPacket()
+		p := f.take()
 		if p == nil {
 			return
 		}
@@ -63,6 +63,13 @@ func (q *queuePair) sendAll() {
 
 // NextPacket makes a flow a subnet.Source.
 func (f *flow) NextPacket() *subnet.Packet {
+	if f.sender.client.adapter.draining() {
+		return nil
+	}
+	return f.take()
+}
+
+func (f *flow) take() *subnet.Packet {
 	q := f.sender
 	if q.unplugged || q.waitsForRoom() {
 		return nil

@@ -24,8 +24,9 @@ type model struct {
 	clock, began time.Duration
 	retries      timers // on that clock
 	pace         pace
-	spare        [2][]*parcel // short and long
-	outages      []int        // by link: the faults that hold it down
+	delayed      int // parcels that a fault holds back
+	spare        [parcelSizes][]*parcel
+	outages      []int // by link: the faults that hold it down
 }
 
 func (a *adapter) startModel() {
@@ -38,6 +39,10 @@ func (a *adapter) startModel() {
 func (a *adapter) needsModel() bool {
 	return a.config.timed || a.config.Strict || a.faults.needPackets()
 }
+
+// draining reports whether the subnet is to take no more from queue pairs, or steady traffic would never
+// let it empty. That waits for delayed parcels, which would otherwise hold up everyone.
+func (a *adapter) draining() bool { return !a.needsModel() && a.delayed == 0 }
 
 // setTime takes in a reading of the clock.
 func (a *adapter) setTime(now time.Duration) {

@@ -3,8 +3,8 @@ package hca
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 
-	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/subnet"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
@@ -13,7 +13,9 @@ import (
 )
 
 const (
+	// Parcels come in each size of MTU, so that they take at most twice the memory that the subnet counts.
 	shortParcel = 256
+	parcelSizes = 5
 	// maxSpare is how many parcels of each size are kept for reuse.
 	maxSpare = 8192
 )
@@ -30,27 +32,24 @@ type parcel struct {
 	fate
 }
 
-func (a *adapter) sparesFor(size int) *[]*parcel {
-	if size <= shortParcel {
-		return &a.spare[0]
-	}
-	return &a.spare[1]
-}
+// sizeClass returns how often shortParcel must double to hold a payload.
+func sizeClass(size int) int { return bits.Len(uint(max(size-1, 0) / shortParcel)) }
 
 func (a *adapter) newParcel(size int) (p *parcel) {
-	if spare := a.sparesFor(size); len(*spare) > 0 {
+	if spare := &a.spare[sizeClass(size)]; len(*spare) > 0 {
 		p, *spare = (*spare)[len(*spare)-1], (*spare)[:len(*spare)-1]
-	} else if p = new(parcel); size <= shortParcel {
-		p.data = make([]byte, shortParcel)
 	} else {
-		p.data = make([]byte, ib.MTU4096.Bytes())
+		p = &parcel{data: make([]byte, shortParcel<<sizeClass(size))}
 	}
 	p.Size, p.Cargo = size, p
 	return p
 }
 
 func (a *adapter) recycle(p *parcel) {
-	if spare := a.sparesFor(p.Size); len(*spare) < maxSpare {
+	if p.delayed {
+		a.delayed--
+	}
+	if spare := &a.spare[sizeClass(p.Size)]; len(*spare) < maxSpare {
 		*p = parcel{data: p.data}
 		*spare = append(*spare, p)
 	}

@@ -7,12 +7,14 @@ import (
 	"io"
 	"log/slog"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/fabric"
 	"github.com/softhca/softhca/rdmacm"
 	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
@@ -190,4 +192,52 @@ func TestSteadyLossIsQuiet(t *testing.T) {
 	if told := must[*ctl.Report](t)(ctl.Inspect(t.Context(), f.Config().Socket)).Errors; len(told) != 1 || told[0].Count != 1000 {
 		t.Errorf("the explanations are %+v; want one, 1000 times", told)
 	}
+}
+
+// A stream that never pauses leaves no moment at which the subnet is empty by itself.
+func TestPacketPathClosesUnderTraffic(t *testing.T) {
+	f := verbstest.New(t, nil)
+	cfg := patient()
+	a, b := f.Pair(cfg)
+	rule := f.Inject("duplicate:opcode=cm")
+	packets := func() uint64 {
+		var status fabric.Status
+		rig.Check(t, ctl.Ask(t.Context(), f.Config().Socket, ctl.OpFabric, nil, &status))
+		return status.Links[0].From[0].Packets
+	}
+	const window = 1000
+	write := verbs.SendWR{Opcode: verbs.OpRDMAWrite, Flags: verbs.SendSignaled, SGList: []verbs.SGE{a.MR.SGE(0, cfg.Size)}, Remote: b.MR.Remote().At(0)}
+	must[int](t)(a.QP.PostSend(slices.Repeat([]verbs.SendWR{write}, window)...))
+	succeed(t, a, 1)
+	rule.Remove()
+	before := packets()
+	succeed(t, a, window-1)
+	if since, message := packets()-before, uint64(cfg.Size/4096); since > message {
+		t.Errorf("%d packets went one by one after the rule had gone", since)
+	}
+}
+
+func TestShortPacketsInFlightTakeLittleMemory(t *testing.T) {
+	const count, size = 1000, 300
+	f := verbstest.New(t, nil)
+	a, b := f.Pair(datagrams())
+	rule := f.Inject("delay:by=10s")
+	held := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before := held()
+	datagram := verbs.SendWR{Opcode: verbs.OpSend, Flags: verbs.SendSignaled, SGList: []verbs.SGE{a.MR.SGE(0, size)}, UD: a.Peer}
+	must[int](t)(a.QP.PostSend(slices.Repeat([]verbs.SendWR{datagram}, count)...))
+	succeed(t, a, count)
+	wantStruck(t, rule, count)
+	if each := (held() - before) / count; each > 2048 {
+		t.Errorf("a packet of %d B takes %d B", size, each)
+	}
+
+	// Nor do they hold up others once their rule has gone.
+	rule.Remove()
+	exchange(t, b, a, 1)
 }
