@@ -21,7 +21,8 @@ static void map_canary(void)
 	canary = page == MAP_FAILED ? 0 : (uintptr_t)page;
 }
 
-static int attach(struct context *c, struct device *d)
+// Its name is in the explanations of its calls.
+static int open_device(struct context *c, struct device *d)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, map_canary);
@@ -76,7 +77,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	pthread_mutex_init(&c->mutex, NULL);
 	pthread_cond_init(&c->acknowledged, NULL);
 	int error = hca_dial(&c->connection) ? ENODEV : 0;
-	if (!error && (error = attach(c, container_of(device, struct device, ibv))))
+	if (!error && (error = open_device(c, container_of(device, struct device, ibv))))
 		hca_hang_up(&c->connection);
 	if (error) {
 		free(c);
