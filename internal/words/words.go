@@ -13,7 +13,7 @@ import (
 
 const (
 	// mostListed is how many valid words an error still spells out.
-	mostListed = 12
+	mostListed = 20
 	// longestCompared bounds the cost of finding the nearest word.
 	longestCompared = 64
 )

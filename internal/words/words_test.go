@@ -32,7 +32,7 @@ func TestFind(t *testing.T) {
 		wantError(t, err, want)
 	}
 	wantError(t, words.Unknown("host", "a", nil), `there is no host "a", nor any other`)
-	if err := words.Unknown("host", "a", slices.Repeat([]string{"b"}, 13)); !strings.HasSuffix(err.Error(), `"b"`) {
+	if err := words.Unknown("host", "a", slices.Repeat([]string{"b"}, 21)); !strings.HasSuffix(err.Error(), `"b"`) {
 		t.Errorf("%v spells out a long list", err)
 	}
 }
