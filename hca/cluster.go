@@ -61,8 +61,13 @@ func (s *session) chooseHost(c *call, name ctl.Text) error {
 func (s *session) describeFabric(c *call, _ nothing) error {
 	a := s.adapter
 	status := fabric.Status{Fabric: a.config.fabric, Slowdown: a.config.Slowdown, Now: a.clock - a.began, Pace: a.pace.Pace}
-	for link := range a.config.fabric.Links {
-		status.Links = append(status.Links, a.subnet.Link(link))
+	status.Withheld = !s.user.isAdmin()
+	for i := range a.config.fabric.Links {
+		link := a.subnet.Link(i)
+		if status.Withheld {
+			link = fabric.LinkStatus{Up: link.Up}
+		}
+		status.Links = append(status.Links, link)
 	}
 	return c.replyJSON(status)
 }

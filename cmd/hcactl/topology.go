@@ -12,6 +12,7 @@ import (
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/fabric"
+	"github.com/softhca/softhca/internal/fault"
 	"github.com/softhca/softhca/internal/picture"
 	"github.com/softhca/softhca/internal/show"
 )
@@ -52,9 +53,13 @@ are too many halvings to try them all, it says "at most".`,
 		default:
 			status, err = askFabric(cmd.Context(), *socket)
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
+		}
+		if status.Withheld && (*asSVG || *withLinks || *asJSON) {
+			cmd.PrintErrln("hcactl: the links show as idle, since " + show.Withheld)
+		}
+		switch {
 		case !*asSVG:
 			return describe(cmd.OutOrStdout(), status, *withLinks, *asJSON)
 		case *sinceStart || flags.Changed("fabric"):
@@ -91,6 +96,11 @@ func loadFabric(name string) (*fabric.Status, error) {
 	}
 	if file.Fabric == nil {
 		return nil, cli.Usage("%q describes no hosts; give a fabric's file, or a preset such as fattree:hosts=8", name)
+	}
+	for _, rule := range file.Faults {
+		if _, err := fault.Parse(rule.Text); err != nil {
+			return nil, cli.Usage("%w", fault.Locate(rule, err))
+		}
 	}
 	return picture.Unused(file.Fabric), nil
 }

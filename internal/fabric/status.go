@@ -9,6 +9,8 @@ type Status struct {
 	Now      time.Duration `json:"now"` // since the daemon started
 	Links    []LinkStatus  `json:"links"`
 	Pace     Pace          `json:"pace"`
+	// Withheld says that Links shows no traffic, since that is all users' and the asker may not see it.
+	Withheld bool `json:"withheld"`
 }
 
 // LinkStatus says what a link has carried since the daemon started.

@@ -106,6 +106,9 @@ func busiestPorts(before, after []ctl.PortCounts, seconds float64, byHost bool, 
 	return t.String() + leftOut(len(all)-rows)
 }
 
+// Withheld explains a fabric.Status that shows no traffic.
+const Withheld = "only root and the daemon's own user may see what links carry"
+
 func busiestLinks(before, after *fabric.Status, rows int) string {
 	type direction struct {
 		link int
@@ -131,7 +134,9 @@ func busiestLinks(before, after *fabric.Status, rows int) string {
 		t.row(d.link, after.Fabric.NodeName(d.From), after.Fabric.NodeName(d.To), rate(d.Rate), fmt.Sprintf("%.0f%%", 100*d.Use), picture.Rounded(d.Wait), d.Lost)
 	}
 	text := t.String() + leftOut(len(busy)-rows)
-	if len(busy) == 0 {
+	if after.Withheld {
+		text = Withheld + "\n"
+	} else if len(busy) == 0 {
 		text = "no link carries any payload\n"
 	}
 	if down > 0 {

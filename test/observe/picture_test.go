@@ -125,8 +125,16 @@ func TestTopWithoutAFabric(t *testing.T) {
 func TestTopForAnotherUser(t *testing.T) {
 	t.Parallel()
 	d := startService(t, false, "--fabric=crossbar")
+	a, b := pairOn(t, d, "host0", "host1")
+	a.do(a.request(verbs.OpRDMAWrite, 12345, b))
 	frame := rig.Run(t, as(aliceUID, d.Client("cmd/hcactl", "top", "--count=1", "--interval=10ms")))
-	wantLines(t, frame, "your own queue pairs: 0 requests.*", "only root and .*", "no link carries any payload")
+	wantLines(t, frame, "your own queue pairs: 0 requests.*", "only root and .* ports", "only root and .* links carry")
+	for uid, sees := range map[uint32]bool{0: true, aliceUID: false} {
+		links := string(must(as(uid, d.Client("cmd/hcactl", "topology", "--json")).CombinedOutput()))
+		if strings.Contains(links, "12345") != sees || strings.Contains(links, "only root") == sees {
+			t.Errorf("user %d got\n%s", uid, links)
+		}
+	}
 }
 
 func TestTopFitsItsTerminal(t *testing.T) {
@@ -237,7 +245,14 @@ func TestALargeFabricStaysBrief(t *testing.T) {
 func TestMistakesAboutPicturesNameTheRemedy(t *testing.T) {
 	t.Parallel()
 	d := rig.StartDaemon(t, rig.Machine{}, "--fabric=fattree:hosts=8")
+	withLine := func(line string) string {
+		name := filepath.Join(t.TempDir(), "mesh.toml")
+		check(os.WriteFile(name, []byte("version = 1\ntopology = 'mesh'\n"+line), 0o600))
+		return "topology --fabric=" + name
+	}
 	for args, words := range map[string]string{
+		withLine("faults = ['dorp']"):             `mesh.toml:3: fault "dorp"`,
+		withLine("speed = 'edr'"):                 " link,",
 		"topology --fabric=fatree":                `the nearest is "fattree"`,
 		"topology --svg --json":                   "none of the others",
 		"topology --svg --fabric=bus --sample=1s": "none of the others",
