@@ -102,22 +102,26 @@ func (c *crew) start(s *soak, seed uint64) (workers shift, err error) {
 func (c *crew) supervise(s *soak, workers shift, first bool, random *rand.Rand) error {
 	longest := min(*duration/2, 20*time.Second)
 	life, victim, early := between(random, longest/100, longest), random.IntN(2*mpiRanks), random.IntN(5) == 0
-	progressSince := func(then time.Time) func() bool {
-		return func() bool { return !workers.any(func(w *worker) bool { return !w.lastProgress().After(then) }) }
+	passing := func(length time.Duration) func() bool {
+		due := time.Now().Add(length)
+		return func() bool {
+			return s.over.Err() != nil || !c.spared && time.Now().After(due) && len(workers.clients()) > 0
+		}
 	}
 	if early && !first { // it may die while it connects
 		life /= 20
-	} else if err := workers.watch(progressSince(time.Now())); err != nil {
-		return err
+	} else {
+		if err := workers.watch(passing(life)); err != nil {
+			return err
+		}
+		// Neither a kill nor the end of the soak may hide a hang.
+		if err := workers.awaitProgress(); err != nil {
+			return err
+		}
+		life %= 30 * time.Millisecond
 	}
-	due := time.Now().Add(life)
-	if err := workers.watch(func() bool {
-		return s.over.Err() != nil || !c.spared && time.Now().After(due) && len(workers.clients()) > 0
-	}); err != nil {
+	if err := workers.watch(passing(life)); err != nil || s.over.Err() != nil {
 		return err
-	}
-	if s.over.Err() != nil { // a hang that began a moment ago must not pass
-		return workers.watch(progressSince(time.Now()))
 	}
 
 	clients := workers.clients()

@@ -126,6 +126,11 @@ func (s shift) watch(done func() bool) error {
 	}
 }
 
+func (s shift) awaitProgress() error {
+	now := time.Now()
+	return s.watch(func() bool { return !s.any(func(w *worker) bool { return w.lastProgress().Before(now) }) })
+}
+
 // quit has the clients dump their goroutines.
 func (s shift) quit() {
 	for _, client := range s.clients() {
