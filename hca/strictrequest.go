@@ -27,6 +27,9 @@ type request struct {
 	refusals uint64
 }
 
+// weight is what r counts against its user's limit. Each entry may have a key of its own to index.
+func (r *request) weight() int { return max(len(r.list), 1) }
+
 // postedQueue is what strict mode has seen of a work queue.
 type postedQueue struct {
 	requests map[uint64]*request // by position
@@ -42,7 +45,7 @@ func (s *strictClient) follow(r *request, in *postedQueue, memory memreg.Domain)
 	if s.work += pieceCost; s.user.strict.followed >= maxFollowed {
 		return false
 	}
-	s.user.strict.followed++
+	s.user.strict.followed += r.weight()
 	if in.requests == nil {
 		in.requests = map[uint64]*request{}
 	}
@@ -138,7 +141,7 @@ func (s *strictClient) end(r *request) {
 	if r.signaled {
 		s.loads[r.qp.sendCQ].need--
 	}
-	s.user.strict.followed--
+	s.user.strict.followed -= r.weight()
 }
 
 func (s *strictClient) endAll(in *postedQueue) {
