@@ -2,8 +2,8 @@ package hca
 
 import (
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/memreg"
 )
 
 // batch is a run of short writes between private memories, which would each cost two system calls.

@@ -27,7 +27,7 @@ const (
 	defaultPKey ib.PKey = 0xffff
 )
 
-// Config configures a host. Nil, and a field's zero, mean the default.
+// Config configures a daemon. Nil, and a field's zero, mean the default.
 type Config struct {
 	_ [0]func()
 	// Socket is where to listen. The default is a new private path.

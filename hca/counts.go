@@ -8,8 +8,8 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/udp"
-	"github.com/softhca/softhca/qp"
 )
 
 // portCounts are what a port has counted besides what its living queue pairs have.

@@ -12,15 +12,15 @@ import (
 )
 
 // A program that brings its own adapter needs no daemon. Its children attach too,
-// if they have HCAD_SOCKET set to host.Socket().
+// if they have HCAD_SOCKET set to daemon.Socket().
 func ExampleStart() {
-	host, err := hca.Start(nil)
+	daemon, err := hca.Start(nil)
 	if err != nil {
 		log.Panic(err)
 	}
-	defer func() { _ = host.Close() }()
+	defer func() { _ = daemon.Close() }()
 
-	dev, err := verbs.Open(context.Background(), "", &verbs.Config{Socket: host.Socket()})
+	dev, err := verbs.Open(context.Background(), "", &verbs.Config{Socket: daemon.Socket()})
 	if err != nil {
 		log.Panic(err)
 	}

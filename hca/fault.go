@@ -9,7 +9,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/fault"
-	"github.com/softhca/softhca/qp"
+	"github.com/softhca/softhca/internal/qp"
 )
 
 // maxFaults bounds what each packet is checked against.

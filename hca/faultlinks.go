@@ -7,9 +7,9 @@ import (
 
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/fault"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/udp"
-	"github.com/softhca/softhca/qp"
 )
 
 const (

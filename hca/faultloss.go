@@ -7,9 +7,9 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/fault"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/qp"
 )
 
 // toldLosses are a queue pair's latest explanation for each kind of packet, so that a steady loss makes no new ones.

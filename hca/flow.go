@@ -2,9 +2,9 @@ package hca
 
 import (
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/subnet"
-	"github.com/softhca/softhca/memreg"
-	"github.com/softhca/softhca/qp"
 )
 
 // flow is a queue pair's packets in the subnet, while its path stays the same.

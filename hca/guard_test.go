@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/softhca/softhca/memreg"
+	"github.com/softhca/softhca/internal/memreg"
 )
 
 func TestGuardGivesUpAndRecovers(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/qp"
 )
 
 // laneOwner says who executes one direction of a connection.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/qp"
 )
 
 // rememberedQPs is how many closed queue pairs the daemon can still speak of.

@@ -14,12 +14,12 @@ import (
 	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/cm"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/strict"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/qp"
 )
 
 const (

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"math/bits"
 
+	"github.com/softhca/softhca/internal/memreg"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/subnet"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
-	"github.com/softhca/softhca/qp"
 )
 
 const (

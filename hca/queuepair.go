@@ -8,8 +8,8 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/qp"
 )
 
 // QP numbers below firstQPN are for management, and lastQPN+1 means multicast.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
-	"github.com/softhca/softhca/memreg"
-	"github.com/softhca/softhca/qp"
 )
 
 // overtakingTime is how long a read waits at its responder, on the fabric's clock, while later requests execute.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/memreg"
+	"github.com/softhca/softhca/internal/memreg"
 )
 
 // What each user may have, over all of their clients. These bound the daemon's descriptors.

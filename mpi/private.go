@@ -16,7 +16,7 @@ const ranksPerDevice = 128
 
 // private is a job's own daemon, and the devices of its ranks.
 type private struct {
-	host   *hca.Host
+	host   *hca.Daemon
 	opened []*verbs.Device
 	dealt  []*verbs.Device // as Config.Devices
 	// unheard says that it has a fabric, and no log in which to say that it is behind.

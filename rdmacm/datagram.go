@@ -9,7 +9,7 @@ import (
 )
 
 // QKey is that of every queue pair in the UDP port space (RDMA_UDP_QKEY).
-const QKey = ctl.DatagramQKey
+const QKey verbs.QKey = ctl.DatagramQKey
 
 // Destination is where datagrams go (struct rdma_ud_param). Pass AHAttr to [verbs.PD.CreateAH].
 type Destination struct {

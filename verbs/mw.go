@@ -5,8 +5,8 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/memreg"
 )
 
 // MW is a memory window (struct ibv_mw): a key for part of a region, with rights of

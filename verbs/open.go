@@ -12,9 +12,9 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/direct"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Config says where the devices are. Nil means the defaults.

@@ -41,7 +41,7 @@ type Fabric struct {
 // daemon is what all hosts of a Fabric share.
 type daemon struct {
 	t       testing.TB
-	host    *hca.Host
+	running *hca.Daemon
 	cluster *cluster.Cluster
 	roce    bool
 	closed  closedQPs
@@ -63,18 +63,18 @@ func New(t testing.TB, cfg *hca.Config) *Fabric {
 	}
 	own.Logger, f.roce = f.closed.beside(own.Logger), len(own.Listen) > 0
 	var err error
-	f.host, err = hca.Start(&own)
+	f.running, err = hca.Start(&own)
 	f.check(err)
-	if f.cluster, err = cluster.Ask(context.Background(), f.host.Socket()); err != nil {
-		t.Fatal(errors.Join(err, f.host.Close()))
+	if f.cluster, err = cluster.Ask(context.Background(), f.running.Socket()); err != nil {
+		t.Fatal(errors.Join(err, f.running.Close()))
 	}
 	t.Cleanup(f.cleanUp)
 	f.logSeed(own.Strict)
 	return f
 }
 
-// NewRoCE is New for a host that speaks RoCEv2, at loopback addresses of its own in place of
-// cfg.Listen. All such hosts on a machine reach each other, through real UDP sockets.
+// NewRoCE is New for a daemon that speaks RoCEv2, at loopback addresses of its own in place of
+// cfg.Listen. All such daemons on a machine reach each other, through real UDP sockets.
 func NewRoCE(t testing.TB, cfg *hca.Config) *Fabric {
 	t.Helper()
 	var own hca.Config
@@ -88,7 +88,7 @@ func NewRoCE(t testing.TB, cfg *hca.Config) *Fabric {
 	return New(t, &own)
 }
 
-// maxAddresses is more than a host can have ports.
+// maxAddresses is more than a daemon can have ports.
 const maxAddresses = 1024
 
 // Addr returns the IP address at which package rdmacm reaches the first port.
@@ -101,12 +101,12 @@ func (f *Fabric) Addr() netip.Addr {
 
 // Config returns what verbs.Open needs to find the fabric.
 func (f *Fabric) Config() *verbs.Config {
-	return &verbs.Config{Socket: f.host.Socket(), Host: f.hostName()}
+	return &verbs.Config{Socket: f.running.Socket(), Host: f.hostName()}
 }
 
 // Environ returns this process's environment with HCAD_SOCKET and HCAD_HOST set, for a child that joins the fabric.
 func (f *Fabric) Environ() []string {
-	return append(os.Environ(), ctl.HostVariable+"="+f.on, ctl.SocketVariable+"="+f.host.Socket())
+	return append(os.Environ(), ctl.HostVariable+"="+f.on, ctl.SocketVariable+"="+f.running.Socket())
 }
 
 // Open opens the named device, or the first if name is empty.
@@ -126,7 +126,7 @@ func (f *Fabric) SetPortState(device string, port int, up bool) {
 	if f.on != "" {
 		device = f.on + "/" + device
 	}
-	f.check(ctl.SetPortState(context.Background(), f.host.Socket(), device, port, up))
+	f.check(ctl.SetPortState(context.Background(), f.running.Socket(), device, port, up))
 }
 
 // Counters count the work of all of a fabric's queue pairs, closed ones included.
@@ -153,7 +153,7 @@ func (f *Fabric) Counters() Counters {
 
 func (f *Fabric) report() *ctl.Report {
 	f.t.Helper()
-	report, err := ctl.Inspect(context.Background(), f.host.Socket())
+	report, err := ctl.Inspect(context.Background(), f.running.Socket())
 	f.check(err)
 	return report
 }
@@ -178,7 +178,7 @@ func (f *Fabric) cleanUp() {
 	defer func() {
 		f.closeDevices()
 		f.checkFindings()
-		f.check(f.host.Close())
+		f.check(f.running.Close())
 	}()
 	f.logPace()
 	if f.endFaults(); f.t.Failed() {
@@ -194,7 +194,7 @@ func (f *Fabric) cleanUp() {
 }
 
 func (f *Fabric) closeDevices() {
-	devices.Release(f.host.Socket())
+	devices.Release(f.running.Socket())
 	for _, d := range f.devices {
 		f.check(d.Close())
 	}

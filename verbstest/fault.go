@@ -19,7 +19,7 @@ type Fault struct {
 // Unless the rule says "after", it holds when Inject returns. It lasts at most until the test ends.
 func (f *Fabric) Inject(rule string) *Fault {
 	f.t.Helper()
-	id, err := ctl.AddFault(context.Background(), f.host.Socket(), rule)
+	id, err := ctl.AddFault(context.Background(), f.running.Socket(), rule)
 	f.check(err)
 	f.logSeed(true)
 	return &Fault{fabric: f, id: id}
@@ -41,13 +41,13 @@ func (f *Fault) Remove() {
 	f.fabric.t.Helper()
 	if !f.removed {
 		f.struck, f.removed = f.Struck(), true
-		f.fabric.check(ctl.RemoveFault(context.Background(), f.fabric.host.Socket(), f.id))
+		f.fabric.check(ctl.RemoveFault(context.Background(), f.fabric.running.Socket(), f.id))
 	}
 }
 
 func (f *Fabric) faults() *ctl.Faults {
 	f.t.Helper()
-	faults, err := ctl.ListFaults(context.Background(), f.host.Socket())
+	faults, err := ctl.ListFaults(context.Background(), f.running.Socket())
 	f.check(err)
 	return faults
 }
@@ -66,6 +66,6 @@ func (f *Fabric) endFaults() {
 		if f.logSeed(true); f.t.Failed() {
 			f.t.Logf("verbstest: faults:\n%s", show.Faults(rules))
 		}
-		f.check(ctl.RemoveFault(context.Background(), f.host.Socket(), ctl.AllFaults))
+		f.check(ctl.RemoveFault(context.Background(), f.running.Socket(), ctl.AllFaults))
 	}
 }

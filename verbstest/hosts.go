@@ -33,7 +33,7 @@ func (f *Fabric) logPace() {
 	if !f.cluster.Emulated() {
 		return
 	}
-	now, err := cluster.Ask(context.Background(), f.host.Socket())
+	now, err := cluster.Ask(context.Background(), f.running.Socket())
 	if f.check(err); now.Warning() != "" {
 		f.t.Log("verbstest:", now.Warning())
 	}

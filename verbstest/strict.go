@@ -23,7 +23,7 @@ type Finding struct {
 // Any that nobody takes fail the test when it ends.
 func (f *Fabric) TakeFindings() (taken []Finding) {
 	f.t.Helper()
-	found, err := ctl.TakeFindings(context.Background(), f.host.Socket())
+	found, err := ctl.TakeFindings(context.Background(), f.running.Socket())
 	f.check(err)
 	for _, e := range found.First {
 		kind, text, _ := strings.Cut(e.Why, ": ")
@@ -34,7 +34,7 @@ func (f *Fabric) TakeFindings() (taken []Finding) {
 
 // checkFindings spares a test that stopped early, which had no chance to tidy up.
 func (f *Fabric) checkFindings() {
-	if err := ctl.CheckFindings(context.Background(), f.host.Socket()); err != nil && !f.t.Failed() && !f.t.Skipped() {
+	if err := ctl.CheckFindings(context.Background(), f.running.Socket()); err != nil && !f.t.Failed() && !f.t.Skipped() {
 		f.t.Errorf("verbstest: %v", err)
 	}
 }

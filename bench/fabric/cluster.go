@@ -19,7 +19,7 @@ const (
 // cluster is a daemon with a fabric. After a failure its methods do nothing, and close returns that.
 type cluster struct {
 	ctx     context.Context
-	host    *hca.Host
+	host    *hca.Daemon
 	devices []*verbs.Device
 	err     error
 }

@@ -19,7 +19,7 @@ const pipePatience = 2 * time.Second
 
 // daemon is a host, and what runs beside it.
 type daemon struct {
-	*hca.Host
+	*hca.Daemon
 	log        *slog.Logger
 	metrics    *metrics.Server // nil without
 	endCapture func() error    // nil without
@@ -50,7 +50,7 @@ func (d *daemon) start(o *options, socket string) (err error) {
 			return err
 		}
 	}
-	d.Host, err = o.emulation.Start(hca.Config{
+	d.Daemon, err = o.emulation.Start(hca.Config{
 		Socket: socket, Logger: d.log, NoDirect: !o.direct, System: o.system,
 		Listen: o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
 		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, MemlockLimit: uint64(o.memlock),
@@ -98,8 +98,8 @@ func (d *daemon) Close() (err error) {
 	if d.metrics != nil {
 		d.metrics.Close()
 	}
-	if d.Host != nil {
-		err = d.Host.Close()
+	if d.Daemon != nil {
+		err = d.Daemon.Close()
 	}
 	if d.endCapture != nil {
 		err = errors.Join(err, d.endCapture())

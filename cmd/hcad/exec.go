@@ -66,7 +66,7 @@ func execute(cmd *cobra.Command, opts *options, at *placement, args []string) er
 	}
 	status, err := runChild(args, host.Socket(), signals)
 	if status == 0 && opts.emulation.Strict {
-		if err = cli.Verdict(host.Host); err != nil {
+		if err = cli.Verdict(host.Daemon); err != nil {
 			status = 1
 		}
 	}

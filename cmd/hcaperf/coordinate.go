@@ -65,7 +65,7 @@ func coordinate(ctx context.Context, o *options, names []string, out *printer) e
 }
 
 // startDaemon starts a private one, which logs only what the flags of emulation are there to provoke.
-func (o *options) startDaemon() (*hca.Host, error) {
+func (o *options) startDaemon() (*hca.Daemon, error) {
 	var cfg hca.Config
 	if o.emulation.Strict || len(o.emulation.Faults) > 0 {
 		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))

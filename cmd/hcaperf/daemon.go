@@ -22,7 +22,7 @@ type linkOptions struct {
 	Loss float64 // in percent
 }
 
-func (o linkOptions) startHost(ctx context.Context, at netip.Addr) (*hca.Host, error) {
+func (o linkOptions) startHost(ctx context.Context, at netip.Addr) (*hca.Daemon, error) {
 	host, err := hca.Start(&hca.Config{Listen: []string{at.String()}, MTU: o.MTU})
 	if err != nil {
 		return nil, err

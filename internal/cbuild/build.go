@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/softhca/softhca/clib"
+	"github.com/softhca/softhca/internal/clib"
 	"github.com/softhca/softhca/internal/sys"
 )
 

@@ -45,7 +45,7 @@ func (e *Emulation) Emulates() bool {
 }
 
 // Start starts a daemon with the flags added to cfg. It blames the command line for a value that is refused.
-func (e *Emulation) Start(cfg hca.Config) (*hca.Host, error) {
+func (e *Emulation) Start(cfg hca.Config) (*hca.Daemon, error) {
 	cfg.Fabric, cfg.Slowdown, cfg.Faults, cfg.Seed, cfg.Strict = e.Fabric, e.Slowdown, e.Faults, e.Seed, e.Strict
 	cfg.Waive = e.Waive
 	host, err := hca.Start(&cfg)
@@ -56,7 +56,7 @@ func (e *Emulation) Start(cfg hca.Config) (*hca.Host, error) {
 }
 
 // Verdict returns an error if strict mode has found anything on host, whose log has said what.
-func Verdict(host *hca.Host) error {
+func Verdict(host *hca.Daemon) error {
 	found, err := ctl.TakeFindings(context.Background(), host.Socket())
 	switch {
 	case err != nil || found.Total == 0:

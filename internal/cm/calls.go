@@ -10,8 +10,8 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/qp"
 )
 
 const defaultPKey = 0xffff

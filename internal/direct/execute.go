@@ -4,11 +4,11 @@ import (
 	"encoding/binary"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Execute performs any request that the lane can, and its completions. Otherwise it

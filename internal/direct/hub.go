@@ -5,9 +5,9 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Pipes wake the listeners of a completion queue.

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"sync"
 
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 // peer is another client's memory, mapped into this process.

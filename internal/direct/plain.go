@@ -4,10 +4,10 @@ import (
 	"unsafe"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Most small messages are a plain send or write, from one mapped piece to another,

@@ -3,9 +3,9 @@ package direct
 import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
-	"github.com/softhca/softhca/memreg"
 )
 
 // route is a lane's way to its peer. It is good while the gate holds its Number.

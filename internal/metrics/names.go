@@ -5,8 +5,8 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/udp"
-	"github.com/softhca/softhca/qp"
 )
 
 // The physical states of a port.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 const (

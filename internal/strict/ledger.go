@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/softhca/softhca/memreg"
+	"github.com/softhca/softhca/internal/memreg"
 )
 
 const (

@@ -3,8 +3,8 @@ package udp
 import (
 	"slices"
 
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Run is consecutive packets of one message.

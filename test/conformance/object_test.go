@@ -188,7 +188,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 }
 
 // busyDevice opens a device, and leaves it with one object of each kind and a lane in use.
-func (w *world) busyDevice(host *hca.Host) *verbs.Device {
+func (w *world) busyDevice(host *hca.Daemon) *verbs.Device {
 	device, err := verbs.Open(w.ctx, "", &verbs.Config{Socket: host.Socket()})
 	w.ok(err)
 	ch, err := device.CreateCompChannel()

@@ -60,7 +60,7 @@ func TestImportsFollowTheArchitecture(t *testing.T) {
 
 func TestApplicationsDoNotLinkTheDaemon(t *testing.T) {
 	deps := list(t, "Deps")["verbs"]
-	if !slices.Contains(deps, "memreg") || slices.Contains(deps, "qp") || slices.Contains(deps, "hca") {
+	if !slices.Contains(deps, "internal/memreg") || slices.Contains(deps, "internal/qp") || slices.Contains(deps, "hca") {
 		t.Errorf("verbs links %v", deps)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/qp"
 )
 
 func TestLocalErrorsComeInOrder(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/qp"
 )
 
 // model is what must become of an end.

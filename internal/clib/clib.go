@@ -6,7 +6,7 @@ import "embed"
 
 //go:generate go run ./gen src/common/layout.h
 
-// Sources has a directory "src", with one below it for each library. Their arrangement may change with any release.
+// Sources has a directory "src", with one below it for each library.
 //
 //go:embed src
 var Sources embed.FS

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 // FuzzHandlePacket plays any peer to a machine that has work of every kind in flight.

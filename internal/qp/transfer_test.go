@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/memreg"
-	"github.com/softhca/softhca/qp"
 )
 
 var native = binary.NativeEndian

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 // scatter returns a random list of total bytes in r, and the offset of each byte.

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
-	"github.com/softhca/softhca/memreg"
 )
 
 const (

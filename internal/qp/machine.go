@@ -1,5 +1,5 @@
 // Package qp is the transport of a queue pair: its states, its requester and its
-// responder, with their retries. Applications use it through package verbs.
+// responder, with their retries.
 //
 // It does no I/O, and has no goroutine, lock or clock. The caller serialises all
 // calls on a [Machine], passes the time in, and carries packets between machines:
@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 // Queues are a machine's work queues and completion queues.

@@ -12,6 +12,6 @@ func TestTheHeaderIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	if got, err := os.ReadFile("../src/common/layout.h"); err != nil || !bytes.Equal(got, want) {
-		t.Errorf("layout.h is stale (%v); run \"go generate ./clib\"", err)
+		t.Errorf("layout.h is stale (%v); run \"go generate ./internal/clib\"", err)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
-	"github.com/softhca/softhca/memreg"
 )
 
 func wantWords(t *testing.T, err error, words string) {

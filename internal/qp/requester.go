@@ -6,10 +6,10 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/memreg"
+	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/memreg"
-	"github.com/softhca/softhca/qp"
 )
 
 const (
