@@ -29,7 +29,7 @@ const (
 type job struct {
 	ranks      []*rank
 	variables  map[string]any // the ranks' environment, where it differs from ours
-	host       *hca.Daemon      // nil if the daemon is not ours
+	host       *hca.Daemon    // nil if the daemon is not ours
 	hosts      []string       // by rank; nil without a fabric
 	strict     bool
 	server     *pmi.Server
