@@ -4,6 +4,7 @@ package layout
 import (
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -41,10 +42,12 @@ func TestImportsFollowTheArchitecture(t *testing.T) {
 	section, _, _ = strings.Cut(section, "\n## ")
 	rows := regexp.MustCompile("(?m)^\\| (`.*`) \\|").FindAllStringSubmatch(section, -1)
 	row := func(name string) int {
-		top, _, _ := strings.Cut(name, "/")
-		return slices.IndexFunc(rows, func(r []string) bool {
-			return strings.Contains(r[1], "`"+name+"`") || top != "internal" && strings.Contains(r[1], "`"+top+"`")
-		})
+		for ; name != "."; name = path.Dir(name) { // a row stands for the packages below it too
+			if i := slices.IndexFunc(rows, func(r []string) bool { return strings.Contains(r[1], "`"+name+"`") }); i >= 0 {
+				return i
+			}
+		}
+		return -1
 	}
 	for name, imports := range list(t, "Imports") {
 		if row(name) < 0 {
