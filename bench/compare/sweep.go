@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	largestSize = 64 << 20
-	sweepRuns   = 3
+	largestSize   = 64 << 20
+	longestDirect = 4 << 20
+	sweepRuns     = 3
 )
 
 // curve is one line of a plot.
@@ -33,7 +34,11 @@ func verbsCurves(test, key, ucxTest string, column ucxColumn, args ...string) []
 	iters := func(size int) string { return strconv.Itoa(max(rounds(size, 1), 8)) }
 	ours := func(memory string) func(int) measure {
 		return func(size int) measure {
-			return hcaperf(key, test, "--size", strconv.Itoa(size), "--iters", iters(size), "--memory", memory)
+			path := "direct"
+			if size > longestDirect {
+				path = "daemon"
+			}
+			return hcaperf(key, test, "--size", strconv.Itoa(size), "--iters", iters(size), "--memory", memory, "--path", path)
 		}
 	}
 	return []curve{{"softhca, AllocMR", ours("alloc")}, {"softhca, RegMR", ours("heap")}, {"UCX", func(size int) measure {

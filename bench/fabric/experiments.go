@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/fabric"
+	"github.com/softhca/softhca/mpi"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -146,4 +148,26 @@ func startLargeFabric(ctx context.Context) ([]figure, error) {
 	c.post(a, verbs.OpRDMAWrite, verbs.SendSignaled, 8, 1)
 	c.await(a, 1)
 	return []figure{{"seconds until 1,024 hosts are ready", time.Since(began).Seconds(), 0, 2}}, c.close()
+}
+
+// allToAll runs a rank on each of 1,024 hosts, and checks what each gets from every other. It needs 19,000 open files.
+func allToAll(ctx context.Context) ([]figure, error) {
+	const hosts = 1024
+	began := time.Now()
+	err := mpi.Run(ctx, hosts, &mpi.Config{Daemon: &hca.Config{Fabric: fmt.Sprint("fattree:hosts=", hosts)}}, func(world *mpi.Comm) error {
+		out, in := make([]int32, hosts), make([]int32, hosts)
+		for to := range out {
+			out[to] = int32(world.Rank()*hosts + to)
+		}
+		if err := mpi.Alltoall(world, out, in); err != nil {
+			return err
+		}
+		for from, got := range in {
+			if got != int32(from*hosts+world.Rank()) {
+				return fmt.Errorf("the block from rank %d is wrong", from)
+			}
+		}
+		return nil
+	})
+	return []figure{{"seconds for 1,024 ranks to start, Alltoall and end", time.Since(began).Seconds(), 0, math.Inf(1)}}, err
 }

@@ -32,7 +32,7 @@ func near(name string, value, model float64) figure {
 var experiments = []struct {
 	name string
 	run  func(context.Context) ([]figure, error)
-}{{"presets", fitPresets}, {"sharing", shareLinks}, {"speed", carryPackets}, {"scale", startLargeFabric}}
+}{{"presets", fitPresets}, {"sharing", shareLinks}, {"speed", carryPackets}, {"scale", startLargeFabric}, {"alltoall", allToAll}}
 
 func main() {
 	root := &cobra.Command{Use: "fabric [EXPERIMENT...]", Short: "Check live figures against the fabric's model", Args: cobra.OnlyValidArgs}
@@ -65,7 +65,9 @@ func report(out io.Writer, figures []figure) (missed error) {
 	_, _ = fmt.Fprintln(table, "figure\tmeasured\ttarget\t")
 	for _, f := range figures {
 		target, verdict := fmt.Sprintf("%.4g ± %.0f%%", (f.least+f.most)/2, 100*tolerance), "met"
-		if f.least == 0 {
+		if f.least == 0 && math.IsInf(f.most, 1) {
+			target, verdict = "none", ""
+		} else if f.least == 0 {
 			target = fmt.Sprint("≤ ", f.most)
 		} else if math.IsInf(f.most, 1) {
 			target = fmt.Sprint("≥ ", f.least)
