@@ -107,7 +107,9 @@ func (o *options) run(cmd *cobra.Command, names []string) error {
 }
 
 func catchSignals(ctx context.Context) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+	// Writes to a broken pipe then fail, which leaves time to clean up, and keeps the reason why a worker has gone.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 }
 
 // checkRole refuses the flags that --serve and --connect would ignore.

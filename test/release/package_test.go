@@ -31,6 +31,7 @@ func TestPackages(t *testing.T) {
 	begin(t)
 	needBuildTools(t)
 	rig.NeedTools(t, "ibv_devinfo", "zcat")
+	needOwnRepository(t)
 	cmd := build(t.TempDir(), "-o", "with space", runtime.GOARCH)
 	// A release's own settings would compile everything again, down to the standard library.
 	cgo := strings.TrimSpace(rig.Run(t, exec.Command("go", "env", "CGO_ENABLED")))

@@ -61,6 +61,14 @@ func wantMainJob(t *testing.T, bin string) {
 	wantMatch(t, rig.Run(t, installed(t, bin, "hcad", "exec", "--", "hcactl", "devices")), `hca0`)
 }
 
+// needOwnRepository is for tests in which git reads the source tree, if that is a repository. Git refuses another user's.
+func needOwnRepository(t *testing.T) {
+	t.Helper()
+	if out, _ := in(rig.Root(), "git", "rev-parse", "HEAD").CombinedOutput(); strings.Contains(string(out), "safe.directory") {
+		rig.Lacking(t, "git does not trust the source tree: %s", out)
+	}
+}
+
 // The clone has what is committed, so this finds a file that was never added.
 func TestGoInstallInAClone(t *testing.T) {
 	begin(t)
@@ -68,6 +76,7 @@ func TestGoInstallInAClone(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(rig.Root(), ".git")); err != nil {
 		rig.Lacking(t, "the source tree is no git repository")
 	}
+	needOwnRepository(t)
 	clone, bin := t.TempDir(), t.TempDir()
 	rig.Run(t, exec.Command("git", "clone", "--depth=1", "file://"+rig.Root(), clone))
 	commit := strings.TrimSpace(rig.Run(t, in(clone, "git", "rev-parse", "--short=12", "HEAD")))
