@@ -65,11 +65,12 @@ func report(out io.Writer, figures []figure) (missed error) {
 	_, _ = fmt.Fprintln(table, "figure\tmeasured\ttarget\t")
 	for _, f := range figures {
 		target, verdict := fmt.Sprintf("%.4g ± %.0f%%", (f.least+f.most)/2, 100*tolerance), "met"
-		if f.least == 0 && math.IsInf(f.most, 1) {
+		switch {
+		case f.least == 0 && math.IsInf(f.most, 1):
 			target, verdict = "none", ""
-		} else if f.least == 0 {
+		case f.least == 0:
 			target = fmt.Sprint("≤ ", f.most)
-		} else if math.IsInf(f.most, 1) {
+		case math.IsInf(f.most, 1):
 			target = fmt.Sprint("≥ ", f.least)
 		}
 		if !(f.value >= f.least && f.value <= f.most) {
