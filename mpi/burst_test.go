@@ -28,6 +28,8 @@ func TestBurstsKeepTheirOrder(t *testing.T) {
 				dest = 3 - dest
 			case 1:
 				message = slices.Repeat([]int32{int32(i)}, 10*kib)
+			case 4, 5, 6:
+				message = slices.Repeat([]int32{int32(i)}, dice.IntN(kib+2))
 			}
 			switch {
 			case c.Rank() == dest:

@@ -146,7 +146,7 @@ func (e *engine) arrive(p *peer, h *header, payload []byte) {
 	case eagerPacket:
 		e.arriveEager(p, h, payload)
 	case bundlePacket:
-		e.arriveBundled(p, payload)
+		e.arriveBundled(p, h.context, payload)
 	case morePacket:
 		e.fill(p, payload)
 	case dataPacket:

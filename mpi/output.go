@@ -22,6 +22,7 @@ type outgoing struct {
 	header  header
 	ticket  ticket
 	payload []byte
+	scratch []byte // that holds the payload
 	// op takes a step when all has left. If header has no kind yet, its protocol is still to choose.
 	op *operation
 }
@@ -178,6 +179,7 @@ func (e *engine) flush(p *peer) bool {
 			if p.queue.remove(&o.link); o.op != nil {
 				e.step(o.op)
 			}
+			e.scratch.put(o.scratch)
 			e.outgoing.put(o)
 		}
 	}

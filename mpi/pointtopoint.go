@@ -13,7 +13,7 @@ func (c *Comm) address(h *header, b *buffer, m mode, rank, tag int, datatype []*
 	if uint(tag) > MaxTag && (tag != AnyTag || m != receiving) {
 		return nil, invalid("the tag is %d; it must be 0 to %d, or AnyTag in a receive", tag, MaxTag)
 	}
-	if h.signature, h.context, h.tag = b.element.signature, c.context, int32(tag); m == ready {
+	if c.envelop(h, b, tag); m == ready {
 		h.flags = readyFlag
 	}
 	switch {
@@ -57,15 +57,16 @@ func (c *Comm) plain(b *buffer, rank, tag int, datatype []*Datatype) *peer {
 	return c.engine.peers[c.group.worldRank(rank)]
 }
 
-// sentAtOnce is the short way for a standard send.
-func (c *Comm) sentAtOnce(b *buffer, dest, tag int, datatype []*Datatype, blocking bool) bool {
-	p, h := c.plain(b, dest, tag, datatype), header{signature: b.element.signature, context: c.context, tag: int32(tag)}
-	return p != nil && (!blocking && c.engine.bundled(p, &h, b.bytes) || c.engine.sendAtOnce(p, &h, b.bytes))
+// envelop fills in a header where it lies: the copy of one that has just been written would wait for those stores.
+func (c *Comm) envelop(h *header, b *buffer, tag int) *header {
+	h.signature, h.context, h.tag = b.element.signature, c.context, int32(tag)
+	return h
 }
 
 func (c *Comm) send(b *buffer, m mode, dest, tag int, datatype []*Datatype) (err error) {
 	e := c.engine
-	if e.lock(); m == standard && c.sentAtOnce(b, dest, tag, datatype, true) {
+	e.lock()
+	if p := c.plain(b, dest, tag, datatype); p != nil && m == standard && e.sendAtOnce(p, c.envelop(new(header), b, tag), b.bytes) {
 		err = e.err
 	} else {
 		_, err = c.blocking(b, m, dest, tag, datatype)
@@ -77,8 +78,7 @@ func (c *Comm) send(b *buffer, m mode, dest, tag int, datatype []*Datatype) (err
 func (c *Comm) receive(b *buffer, source, tag int, datatype []*Datatype) (whole bool, status Status, err error) {
 	e := c.engine
 	e.lock()
-	if p := c.plain(b, source, tag, datatype); p != nil &&
-		e.receiveAtOnce(p, &header{signature: b.element.signature, context: c.context, tag: int32(tag)}, b.bytes, eagerPolls) {
+	if p := c.plain(b, source, tag, datatype); p != nil && e.receiveAtOnce(p, c.envelop(new(header), b, tag), b.bytes, eagerPolls) {
 		whole, err = true, e.err
 	} else {
 		status, err = c.blocking(b, receiving, source, tag, datatype)
@@ -95,13 +95,25 @@ func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) 
 	return c.engine.conclude(op)
 }
 
-func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) (r Request) {
+func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) Request {
 	e := c.engine
-	if e.lock(); m == standard && c.sentAtOnce(b, rank, tag, datatype, false) {
-		r = e.request(nil, e.err)
-	} else {
-		r = e.request(c.begin(b, m, rank, tag, datatype))
+	e.lock()
+	var op *operation
+	var err error
+	var h header
+	switch p := c.plain(b, rank, tag, datatype); {
+	case p != nil && m == standard && (e.bundled(p, c.envelop(&h, b, tag), b.bytes) || e.sendAtOnce(p, &h, b.bytes)):
+		err = e.err
+	case p != nil && m == receiving:
+		op = e.operations.get()
+		op.comm, op.peer, op.rank, op.mode = c, p, rank, m
+		c.envelop(&op.header, b, tag)
+		op.user.bytes, op.user.element, op.data = b.bytes, b.element, b.bytes
+		e.postReceive(op)
+	default:
+		op, err = c.begin(b, m, rank, tag, datatype)
 	}
+	r := e.request(op, err)
 	e.unlock()
 	return r
 }

@@ -13,11 +13,18 @@ func WaitAll(requests ...Request) error {
 	}
 	defer e.unlock()
 	for _, r := range requests {
-		if r.engine != nil {
-			if failure := r.wait(context.Background(), nil); err == nil {
-				err = failure
-			}
+		var failure error
+		if r.complete() {
+			failure = r.collect(nil)
+		} else {
+			failure = r.wait(context.Background(), nil)
 		}
+		if err == nil {
+			err = failure
+		}
+	}
+	if err == nil {
+		err = e.failure()
 	}
 	return err
 }

@@ -22,6 +22,7 @@ const (
 	packetsPerStint = 64
 	// plainMessage is where the copy costs more than the way to it.
 	plainMessage = 64 << 10
+	cacheLine    = 64
 	// lookAhead is how many messages early their cache lines are fetched.
 	lookAhead = 8
 	// claimAttempts bounds the races for a shared receive that one request may lose.

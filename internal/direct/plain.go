@@ -41,7 +41,10 @@ func (l *Lane) Write(position uint64, data []byte, remote *ib.RemoteAddr) bool {
 	memreg.CopyBytes(there, data)
 	l.count(position, n)
 
-	// Writes at even steps are to a ring, whose next lines its reader's core still holds.
+	// Short writes at even steps are to a ring, whose next lines its reader's core still holds.
+	if n > cacheLine {
+		return true
+	}
 	step := addressOf(there) - l.written
 	if step == l.stride && step != 0 {
 		sys.Prefetch(addressOf(there)+lookAhead*step, 0, 0)
