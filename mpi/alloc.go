@@ -12,11 +12,11 @@ func Alloc[T any](c *Comm, n int) ([]T, error) {
 	e, el := c.engine, elementOf[T]()
 	e.lock()
 	defer e.unlock()
-	mr, err := e.allocElements(el, n, verbs.AccessLocalWrite|verbs.AccessRemoteRead|verbs.AccessRemoteWrite)
+	mr, err := e.allocElements(el, n, sharedAccess)
 	if err != nil {
 		return nil, err
 	}
-	e.cache.adopt(mr, true).allocated = true
+	e.cache.adoptShared(mr).allocated = true
 	return sliceOf[T](mr.Bytes())[:n], nil
 }
 

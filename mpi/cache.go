@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/softhca/softhca/verbs"
@@ -9,11 +10,14 @@ import (
 // maxIdle bounds the registrations that nothing uses, whatever their size.
 const maxIdle = 128
 
+const sharedAccess = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite
+
 // region is a registration. It pins its memory, so that address cannot come to mean other memory meanwhile.
 type region struct {
 	mr         *verbs.MR
 	start, end uintptr
 	writable   bool
+	shared     bool // peers on this host reach it with no system call
 	allocated  bool // by Alloc
 	users      int
 	used       uint64 // when, by the cache's count
@@ -40,14 +44,9 @@ type cache struct {
 
 // acquire returns a registration that covers b, which is not empty, until it is released.
 func (c *cache) acquire(b []byte, writable bool) (*region, error) {
-	for _, r := range slices.Backward(c.regions) {
-		if r.covers(b) && (r.writable || !writable) {
-			if r.users++; r.users == 1 {
-				c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(r.end-r.start)
-			}
-			c.hits++
-			return r, nil
-		}
+	if r := c.find(b, writable); r != nil {
+		c.hits++
+		return c.use(r), nil
 	}
 	c.misses++
 	access := verbs.AccessRemoteRead
@@ -65,9 +64,40 @@ func (c *cache) acquire(b []byte, writable bool) (*region, error) {
 	return c.adopt(mr, writable), nil
 }
 
-// isAllocated reports whether b is memory from Alloc, which peers reach with no system call.
-func (c *cache) isAllocated(b []byte) bool {
-	return slices.ContainsFunc(c.regions, func(r *region) bool { return r.allocated && r.covers(b) })
+func (c *cache) find(b []byte, writable bool) *region {
+	for _, r := range slices.Backward(c.regions) {
+		if r.covers(b) && (r.writable || !writable) {
+			return r
+		}
+	}
+	return nil
+}
+
+// acquireShared returns at least n bytes of shared memory that nothing else uses, until they are released.
+func (c *cache) acquireShared(n int) (*region, error) {
+	for _, r := range c.regions {
+		if r.shared && r.users == 0 && len(r.mr.Bytes()) >= n {
+			return c.use(r), nil
+		}
+	}
+	mr, err := c.pd.AllocMR(1<<bits.Len(uint(n-1)), sharedAccess)
+	if err != nil {
+		return nil, err
+	}
+	return c.adoptShared(mr), nil
+}
+
+func (c *cache) adoptShared(mr *verbs.MR) *region {
+	r := c.adopt(mr, true)
+	r.shared = true
+	return r
+}
+
+func (c *cache) use(r *region) *region {
+	if r.users++; r.users == 1 {
+		c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(r.end-r.start)
+	}
+	return r
 }
 
 // adopt takes over a registration, with one user.
@@ -80,9 +110,12 @@ func (c *cache) adopt(mr *verbs.MR, writable bool) *region {
 
 // release undoes acquire. r may be nil.
 func (c *cache) release(r *region) {
-	if r == nil {
-		return
+	if r != nil {
+		c.leave(r)
 	}
+}
+
+func (c *cache) leave(r *region) {
 	switch r.users--; {
 	case r.users > 0:
 	case int(r.end-r.start) > c.limit: // keeping it would only push all others out first

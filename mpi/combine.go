@@ -34,6 +34,10 @@ func (s *schedule) allreduce(in, out []byte) {
 	s.uses(out, true)
 	s.uses(in, false)
 	parts := s.cut(out, s.element.size)
+	if s.size == 2 || s.takesTurns() {
+		s.allreduceByOwners(parts.over(in), &parts)
+		return
+	}
 	s.reduceScatterRing(parts.over(in), &parts)
 	s.allgatherRing(&parts, 0, false)
 }

@@ -44,11 +44,17 @@ func (e *engine) unseat(op *operation) {
 
 // register returns nil for memory that is too short to be worth it, or that cannot be registered: that is copied.
 func (e *engine) register(op *operation, data []byte) *region {
-	if len(data) <= copyUpTo || len(data) <= ringUpTo && op.mode != receiving && op.peer.out.open && !e.cache.isAllocated(data) {
+	if len(data) <= copyUpTo || len(data) <= ringUpTo && op.mode != receiving && e.prefersRing(op, data) {
 		return nil
 	}
 	r, _ := e.cache.acquire(data, op.mode == receiving)
 	return r
+}
+
+// prefersRing reports whether a send is better copied. The two copies overlap, unless both ranks are busy.
+func (e *engine) prefersRing(op *operation, data []byte) bool {
+	r := e.cache.find(data, false)
+	return op.peer.out.open && (r == nil || !r.shared && op.header.flags&wholeFlag == 0)
 }
 
 // offer makes o the packet that offers its message.
@@ -60,7 +66,9 @@ func (e *engine) offer(o *outgoing) {
 		o.header.flags |= copyFlag
 	} else {
 		remote := r.region.remote(op.data)
-		o.ticket.addr, o.ticket.key = remote.Addr, remote.RKey
+		if o.ticket.addr, o.ticket.key = remote.Addr, remote.RKey; r.region.shared {
+			o.header.flags |= sharedFlag
+		}
 	}
 	if o.header.flags &^= readyFlag; op.cancelling {
 		op.steps++
@@ -80,15 +88,34 @@ func (e *engine) accept(op *operation, p *peer, flags uint8, t *ticket) {
 		e.tell(p, grantPacket, grant, nil).header.flags = copyFlag
 		return
 	}
-	// On one host a transfer is a copy by whoever posts it, so two cores can share it.
-	if op.steps = 1; op.size >= shareFrom && flags&wholeFlag == 0 && p.local && p.rank != e.rank && e.manner == spinning {
+	if r.end = e.toFetch(op, p, flags); r.end < op.size {
 		remote := r.region.remote(op.data)
-		grant.addr, grant.key, grant.readPages = remote.Addr, remote.RKey, uint32(op.size/2/pageSize)
-		op.steps, r.end = 2, int(grant.readPages)*pageSize
+		grant.addr, grant.key, grant.readPages = remote.Addr, remote.RKey, uint32(r.end/pageSize)
+		op.steps++
 		e.tell(p, grantPacket, grant, nil)
+	}
+	op.steps++
+	if r.end == 0 {
+		e.tell(p, fetchedPacket, ticket{sender: r.theirs}, op)
+		return
 	}
 	p.moving.push(&op.link, op)
 	e.flushLater(p)
+}
+
+// toFetch returns how much of a message its receiver reads; the sender writes the rest. On one host a
+// transfer is a copy by whoever posts it, and needs a system call unless the other end's memory is shared.
+func (e *engine) toFetch(op *operation, p *peer, flags uint8) int {
+	switch {
+	case !p.local || p.rank == e.rank:
+	case flags&wholeFlag != 0:
+		if op.meeting.region.shared && flags&sharedFlag == 0 {
+			return 0
+		}
+	case op.size >= shareFrom && e.manner == spinning:
+		return op.size / 2 &^ (pageSize - 1)
+	}
+	return op.size
 }
 
 // meet handles a packet of a rendezvous.

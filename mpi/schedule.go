@@ -150,6 +150,17 @@ func (s *schedule) temp(n int) []byte {
 	return b
 }
 
+// sharedTemp is temp for memory that peers on this host reach with no system call.
+func (s *schedule) sharedTemp(n int) []byte {
+	if c := &s.comm.engine.cache; n <= c.limit/2 { // or else it would be made anew for each call
+		if r, err := c.acquireShared(n); err == nil {
+			s.regions = append(s.regions, r)
+			return r.mr.Bytes()[:n]
+		}
+	}
+	return s.temp(n)
+}
+
 // uses registers a buffer whole, so that its parts need no registrations of their own.
 func (s *schedule) uses(b []byte, writes bool) {
 	if e := s.comm.engine; len(b) > max(copyUpTo, min(e.EagerLimit, e.RemoteEagerLimit)) && s.size > 1 && s.err == nil {

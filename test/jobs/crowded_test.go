@@ -19,7 +19,7 @@ const crowdedRole = "crowded"
 // roundedSums describes sums whose last bits depend on the order of their terms.
 func roundedSums(world *mpi.Comm) string {
 	random, digest := rand.New(rand.NewPCG(1, uint64(world.Rank()))), sha256.New()
-	for _, n := range []int{0, 1, 3000} {
+	for _, n := range []int{0, 1, 3000, 40_001, 140_003} {
 		terms, sums := make([]float64, n), make([]float64, n)
 		for i := range terms {
 			terms[i] = random.NormFloat64()
