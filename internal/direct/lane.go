@@ -75,6 +75,9 @@ func (l *Lane) Begin(position uint64, opcode ib.Opcode, remoteAddr uint64) bool 
 	switch opcode {
 	case ib.OpSend:
 		sys.Prefetch(to.recvCQ.Address(0), l.buffer+l.step, 0)
+		if to.SRQ.Offset == 0 {
+			sys.PrefetchRead(to.receives.Address(shared.Progress.Received)) // the peer has just posted beside it
+		}
 	case ib.OpRDMAWrite:
 		sys.Prefetch(uintptr(remoteAddr)+l.shift, 0, 0)
 	}
