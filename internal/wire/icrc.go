@@ -15,7 +15,11 @@ const MaxPacket = bthSize + rethSize + immSize + 4096 + ICRCSize
 // ICRC computes invariant checksums. It holds only scratch space.
 type ICRC struct {
 	masked [8 + ipv6Size + udpSize + bthSize]byte
+	folded [foldSize]byte
 }
+
+// foldSize is what four 256-bit registers hold.
+const foldSize = 128
 
 // Seal fills in the last bytes of a packet that will travel in e.
 func (c *ICRC) Seal(e *Envelope, packet []byte) {
@@ -35,7 +39,7 @@ func (c *ICRC) sum(e *Envelope, packet []byte) uint32 {
 	be.PutUint16(b[len(b)-2:], 0xffff)
 	b = append(b, packet[:bthSize]...)
 	b[len(b)-bthSize+4] = 0xff
-	return crc32.Update(crc32.ChecksumIEEE(b), crc32.IEEETable, packet[bthSize:len(packet)-ICRCSize])
+	return c.updateCRC(crc32.ChecksumIEEE(b), packet[bthSize:len(packet)-ICRCSize])
 }
 
 // Verify reports whether a packet is intact, and sets e.ID.

@@ -3,6 +3,7 @@ package wire_test
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"hash/crc32"
 	"net/netip"
 	"slices"
@@ -44,18 +45,21 @@ func TestAdaptersCongestionNotification(t *testing.T) {
 func sealed(e wire.Envelope, size int) []byte {
 	packet := make([]byte, size)
 	for i := range packet {
-		packet[i] = byte(i * 7)
+		packet[i] = byte(i*7 + i>>7)
 	}
 	new(wire.ICRC).Seal(&e, packet)
 	return packet
 }
 
-func TestIPv6ICRCFollowsTheRule(t *testing.T) {
-	packet := sealed(overIPv6, 24)
-	covered := unhex(t, "ffffffffffffffff 6fffffff002011ff 20010db8000000000000000000000001 20010db8000000000000000000000002 c12312b70020ffff")
-	covered = slices.Concat(covered, packet[:4], []byte{0xff}, packet[5:20])
-	if got, want := binary.LittleEndian.Uint32(packet[20:]), crc32.ChecksumIEEE(covered); got != want {
-		t.Errorf("got %#x, want %#x", got, want)
+func TestIPv6ICRCFollowsTheRuleAtEveryLength(t *testing.T) {
+	for size := wire.MinPacket; size <= wire.MaxPacket; size += 4 {
+		packet, end := sealed(overIPv6, size), size-wire.ICRCSize
+		covered := unhex(t, fmt.Sprintf("ffffffffffffffff 6fffffff%04x11ff 20010db8000000000000000000000001 "+
+			"20010db8000000000000000000000002 c12312b7%04[1]xffff", size+8))
+		covered = slices.Concat(covered, packet[:4], []byte{0xff}, packet[5:end])
+		if got, want := binary.LittleEndian.Uint32(packet[end:]), crc32.ChecksumIEEE(covered); got != want {
+			t.Fatalf("%d B: got %#x, want %#x", size, got, want)
+		}
 	}
 }
 
