@@ -25,7 +25,7 @@ func (l *Lane) Execute(r *ring.Request) bool {
 		return false
 	}
 	length, err := to.check(r)
-	if err != nil || length > maxMessage {
+	if err != nil || length > maxPrivateMessage {
 		return false
 	}
 	var resolved bool
@@ -89,15 +89,15 @@ func (l *Lane) resolve(r *ring.Request, kind wire.Kind, length uint64) bool {
 		return false
 	}
 
-	if kind != wire.Send {
+	switch {
+	case kind != wire.Send:
 		l.remote, err = l.route.memory.Remote(l.remote[:0], r.Remote, length, 0, length, rules.RemoteRight(kind))
-		return err == nil
-	}
-	if length > rules.Length(l.receive.SGList) {
+	case length > rules.Length(l.receive.SGList):
 		return false
+	default:
+		l.remote, err = l.route.recvMemory.Local(l.remote[:0], l.receive.SGList, 0, length, ib.AccessLocalWrite)
 	}
-	l.remote, err = l.route.recvMemory.Local(l.remote[:0], l.receive.SGList, 0, length, ib.AccessLocalWrite)
-	return err == nil
+	return err == nil && (length <= maxMessage || !l.remote[0].Mapped())
 }
 
 func (l *Lane) copy(r *ring.Request, kind wire.Kind) bool {

@@ -18,6 +18,8 @@ import (
 const (
 	// maxMessage bounds how long one request takes, and so how long a revocation waits.
 	maxMessage = 4 << 20
+	// maxPrivateMessage is that for a peer's private memory, which the daemon would have to copy twice.
+	maxPrivateMessage = 64 << 20
 	// packetsPerStint does the same for a list of requests.
 	packetsPerStint = 64
 	// plainMessage is where the copy costs more than the way to it.
