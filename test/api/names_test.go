@@ -30,6 +30,8 @@ func TestNamesAreAsRecorded(t *testing.T) {
 		inSources(t, "function", ".", `(?m)^(?:const |struct |enum )*\w+ \**(_?(?:ibv|rdma)_\w+)\([^;{]*\)\s*\{`),
 		inSources(t, "route", "internal/metrics", `"(GET /\w+)"`),
 		inSources(t, "metric", "internal/metrics", `"(softhca_\w+)"`), // some need eBPF
+		inSources(t, "protocol", "internal/clib", `(?m)^#define ((?:CTL|RING)_\w+ .*)`),
+		inSources(t, "protocol", "internal/clib", `(?m)^_Static_assert\(((?:offsetof|sizeof)\(struct (?:ctl|ring)_.*), "layout"`),
 		scraped(t),
 	)
 	for _, program := range []string{"hcad", "hcactl", "hcaperf", "hcarun"} {
@@ -66,7 +68,7 @@ func inSources(t *testing.T, kind, dir, pattern string) (names []string) {
 			return err
 		case entry.IsDir() && slices.Contains([]string{".git", "bench", "examples", "test", "testdata"}, entry.Name()):
 			return fs.SkipDir
-		case strings.HasSuffix(path, "_test.go") || !strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, ".c"):
+		case strings.HasSuffix(path, "_test.go") || !slices.Contains([]string{".go", ".c", ".h"}, filepath.Ext(path)):
 			return nil
 		}
 		text, err := os.ReadFile(path)
@@ -109,8 +111,7 @@ func commandLine(t *testing.T, words ...string) []string {
 // scraped returns the metrics of a daemon with a fabric, and their labels.
 func scraped(t *testing.T) (names []string) {
 	d := rig.StartDaemon(t, rig.Machine{}, "--metrics=127.0.0.1:0", "--fabric=crossbar")
-	address := regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(d.Written())[1]
-	response, err := http.Get("http://" + address + "/metrics")
+	response, err := http.Get("http://" + d.MetricsAddress() + "/metrics")
 	rig.Check(t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)

@@ -58,7 +58,7 @@ func TestNumberOfRulesIsBounded(t *testing.T) {
 // logged is a test whose log can be read.
 type logged struct {
 	*testing.T
-	log journal
+	log rig.Output
 }
 
 func (l *logged) Logf(format string, args ...any) { fmt.Fprintf(&l.log, format, args...) }
@@ -76,9 +76,9 @@ func TestSeedIsChosenAndLogged(t *testing.T) {
 		{hca.Config{Faults: []string{"drop"}}, 0, 1},
 		{hca.Config{Strict: true}, 0, 0},
 	} {
-		var log journal
+		var log rig.Output
 		test := &logged{T: t}
-		c.cfg.Logger = log.at(slog.LevelWarn)
+		c.cfg.Logger = log.Logger(slog.LevelWarn)
 		list := rules(t, verbstest.New(test, &c.cfg))
 		if list.Seed == 0 || c.seed != 0 && list.Seed != c.seed || len(list.Rules) != c.rules {
 			t.Errorf("%+v gave %+v", c, list)
@@ -86,8 +86,8 @@ func TestSeedIsChosenAndLogged(t *testing.T) {
 		wantWords(t, log.String(), fmt.Sprint("seed=", list.Seed))
 		wantWords(t, test.log.String(), fmt.Sprint("the seed is ", list.Seed))
 	}
-	var log journal
-	if verbstest.New(t, &hca.Config{Logger: log.at(slog.LevelWarn)}); log.String() != "" {
+	var log rig.Output
+	if verbstest.New(t, &hca.Config{Logger: log.Logger(slog.LevelWarn)}); log.String() != "" {
 		t.Errorf("with no fault it logged %s", log.String())
 	}
 }

@@ -3,12 +3,9 @@
 package faults
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
-	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/softhca/softhca/hca"
@@ -215,26 +212,4 @@ func drops(t *testing.T, f *verbstest.Fabric, cause string) (total uint64) {
 
 func rules(t *testing.T, f *verbstest.Fabric) *ctl.Faults {
 	return must[*ctl.Faults](t)(ctl.ListFaults(t.Context(), f.Config().Socket))
-}
-
-// journal is a log that a test can read.
-type journal struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (j *journal) Write(b []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(b)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
-func (j *journal) at(level slog.Level) *slog.Logger {
-	return slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: level}))
 }

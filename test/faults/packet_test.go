@@ -179,8 +179,8 @@ func TestConnectionManagerRepeatsWhatIsLost(t *testing.T) {
 }
 
 func TestSteadyLossIsQuiet(t *testing.T) {
-	var log journal
-	f := verbstest.New(t, &hca.Config{Logger: log.at(slog.LevelInfo)})
+	var log rig.Output
+	f := verbstest.New(t, &hca.Config{Logger: log.Logger(slog.LevelInfo)})
 	a, _ := f.Pair(datagrams())
 	loss := f.Inject("drop")
 	send(t, a, 0, 1000)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,11 +23,6 @@ import (
 
 const anyPort = "--metrics=127.0.0.1:0"
 
-func metricsAddress(p *rig.Process) string {
-	p.AwaitOutput("serving metrics")
-	return regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(p.Written())[1]
-}
-
 func get(url string) (status int, body string) {
 	response := must((&http.Client{Timeout: rig.Patience}).Get(url))
 	defer response.Body.Close()
@@ -36,7 +30,7 @@ func get(url string) (status int, body string) {
 }
 
 func exposition(d *rig.Daemon) string {
-	_, text := get("http://" + metricsAddress(d.Process) + "/metrics")
+	_, text := get("http://" + d.MetricsAddress() + "/metrics")
 	return text
 }
 
@@ -160,7 +154,7 @@ func TestHealthNeedsTheDaemon(t *testing.T) {
 	d := rig.StartDaemon(t, rig.Machine{}, anyPort)
 	wantStatuses := func(statuses map[string]int) {
 		for path, wanted := range statuses {
-			status, _ := get("http://" + metricsAddress(d.Process) + path)
+			status, _ := get("http://" + d.MetricsAddress() + path)
 			want(t, path, status, wanted)
 		}
 	}

@@ -124,7 +124,7 @@ func TestPrometheusEvaluatesEveryQuery(t *testing.T) {
 	}
 	t.Parallel()
 	d, cluster := startFullDaemon(t), startFabricDaemon(t)
-	p := startPrometheus(t, metricsAddress(d.Process), metricsAddress(cluster.Process))
+	p := startPrometheus(t, d.MetricsAddress(), cluster.MetricsAddress())
 	rig.Eventually(t, "two scrapes", func() bool { return p.query(t, "sum by (instance) (rate(softhca_requests_total[1m]))") == 2 })
 
 	queries := dashboardQueries()

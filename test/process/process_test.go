@@ -8,10 +8,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/softhca/softhca/test/rig"
 )
 
 // process is a running child, which is killed when its test ends.
@@ -26,21 +27,8 @@ type process struct {
 
 // output keeps all that a child has written, so that the child never blocks.
 type output struct {
-	mu   sync.Mutex
-	text strings.Builder
+	rig.Output
 	read int
-}
-
-func (o *output) Write(b []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(b)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }
 
 func start(t *testing.T, cmd *exec.Cmd) *process {

@@ -6,8 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -21,18 +21,7 @@ type Process struct {
 	*exec.Cmd
 	t      testing.TB
 	exited chan struct{}
-	output output
-}
-
-type output struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (o *output) Write(b []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(b)
+	output Output
 }
 
 // Start starts a command. What it writes is kept, unless cmd says where that goes, and is logged if the test fails.
@@ -64,10 +53,13 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 }
 
 // Written returns the output so far.
-func (p *Process) Written() string {
-	p.output.mu.Lock()
-	defer p.output.mu.Unlock()
-	return p.output.text.String()
+func (p *Process) Written() string { return p.output.String() }
+
+// MetricsAddress waits until an hcad serves metrics, and returns where.
+func (p *Process) MetricsAddress() string {
+	p.t.Helper()
+	p.AwaitOutput("serving metrics")
+	return regexp.MustCompile(`serving metrics" address=(\S+)`).FindStringSubmatch(p.Written())[1]
 }
 
 // Exited reports whether the process has ended.

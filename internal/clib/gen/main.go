@@ -112,7 +112,8 @@ func (w *writer) constants(p *types.Package, pattern *regexp.Regexp) {
 
 var (
 	// oneWord are the names whose capitals begin no new word.
-	oneWord   = strings.NewReplacer("PKey", "Pkey", "QKey", "Qkey", "LKey", "Lkey", "RKey", "Rkey", "IDs", "Ids", "QPs", "Qps")
+	oneWord = strings.NewReplacer("PKey", "Pkey", "QKey", "Qkey", "LKey", "Lkey", "RKey", "Rkey", "IDs", "Ids", "QPs", "Qps",
+		"CMQP", "CmQp", "WCRDMA", "WcRDMA")
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 )
 

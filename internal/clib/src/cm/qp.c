@@ -7,9 +7,9 @@ int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *ma
 {
 	struct id *id = id_of(rdma);
 	enum ibv_qp_state state = attr->qp_state;
-	struct ctl_cmqp_query request = {.id = id->handle, .state = (unsigned)state > IBV_QPS_ERR ? IBV_QPS_ERR : state};
+	struct ctl_cm_qp_query request = {.id = id->handle, .state = (unsigned)state > IBV_QPS_ERR ? IBV_QPS_ERR : state};
 	struct ctl_modify_qp answer;
-	int error = CM_CALL(id, .op = CTL_OP_CMQP_ATTR, REQUEST(request), REPLY(answer));
+	int error = CM_CALL(id, .op = CTL_OP_CM_QP_ATTR, REQUEST(request), REPLY(answer));
 	if (!error) {
 		*attr = hca_unpack_qp_attr(&answer.attr);
 		*mask = (int)answer.mask;

@@ -97,8 +97,8 @@
 #define IB_WC_COMPARE_SWAP 3
 #define IB_WC_FETCH_ADD 4
 #define IB_WC_LOCAL_INV 6
-#define IB_WCRDMA_READ 2
-#define IB_WCRDMA_WRITE 1
+#define IB_WC_RDMA_READ 2
+#define IB_WC_RDMA_WRITE 1
 #define IB_WC_RECV 128
 #define IB_WC_RECV_RDMA_WITH_IMM 129
 #define IB_WC_SEND 0
@@ -350,7 +350,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_CM_NEXT_EVENT 56
 #define CTL_OP_CM_OPEN 55
 #define CTL_OP_CM_POST 69
-#define CTL_OP_CMQP_ATTR 71
+#define CTL_OP_CM_QP_ATTR 71
 #define CTL_OP_CM_REJECT 63
 #define CTL_OP_CM_REMOVE_QUEUE 67
 #define CTL_OP_CM_RESOLVE 59
@@ -1040,13 +1040,13 @@ _Static_assert(offsetof(struct ctl_cm_post, type) == 4, "layout");
 _Static_assert(offsetof(struct ctl_cm_post, status) == 5, "layout");
 _Static_assert(sizeof(struct ctl_cm_post) == 9, "layout");
 
-struct ctl_cmqp_query {
+struct ctl_cm_qp_query {
 	uint32_t id;
 	uint8_t state;
 } __attribute__((packed));
-_Static_assert(offsetof(struct ctl_cmqp_query, id) == 0, "layout");
-_Static_assert(offsetof(struct ctl_cmqp_query, state) == 4, "layout");
-_Static_assert(sizeof(struct ctl_cmqp_query) == 5, "layout");
+_Static_assert(offsetof(struct ctl_cm_qp_query, id) == 0, "layout");
+_Static_assert(offsetof(struct ctl_cm_qp_query, state) == 4, "layout");
+_Static_assert(sizeof(struct ctl_cm_qp_query) == 5, "layout");
 
 #define IB_STATUS_WORDS \
 	[0] = "success", \
