@@ -27,7 +27,7 @@ func main() {
 your own objects and explanations; root and the daemon's user see everyone's.`,
 	}
 	socket := root.PersistentFlags().String("socket", "",
-		"the daemon's `path` (default: $HCAD_SOCKET, else your own daemon's, else the system-wide one's)")
+		"the `path` of the daemon's socket (default: $HCAD_SOCKET, else your own daemon's, else the system-wide one's)")
 	root.AddCommand(
 		listCommand(socket, "devices", "List devices and their ports", "",
 			func(r *ctl.Report) []ctl.PortReport { return r.Ports }, show.Ports),

@@ -57,7 +57,7 @@ of libibverbs and librdmacm.`,
 			return nil
 		},
 	}
-	cmd.Flags().StringVar(&format, "format", "shell", "the `reader`: shell, dockerfile, or plain for NAME=value")
+	cmd.Flags().StringVar(&format, "format", "shell", "print in this `form`: shell, dockerfile, or plain for NAME=value")
 	cmd.Flags().StringVar(&dir, "build", "", "build the libraries in this `directory`, as for a package (default: the user's cache)")
 	return cmd
 }
