@@ -1,6 +1,6 @@
 //go:build linux
 
-package collective
+package ranks
 
 import (
 	"fmt"

@@ -1,6 +1,6 @@
 //go:build linux
 
-package collective
+package ranks
 
 import (
 	"context"
@@ -102,5 +102,5 @@ func backwards[T any](s []T) []T {
 }
 
 func TestStrictMode(t *testing.T) {
-	rig.AgainStrictly(t, "TestPredefinedOperations|TestDatatypesInMessages|TestCollectivesOverUDP")
+	rig.AgainStrictly(t, "TestPredefinedOperations|TestDatatypesInMessages|TestCollectivesOverUDP|TestPutAndGetInEveryEpoch|TestFlushCompletes")
 }

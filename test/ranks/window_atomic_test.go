@@ -1,6 +1,6 @@
 //go:build linux
 
-package onesided
+package ranks
 
 import (
 	"fmt"
@@ -83,7 +83,7 @@ func follow[T comparable](s site, c *mpi.Comm, n int, value func(int) T, updates
 	check(w.Free())
 }
 
-func integers[T mpi.Integer](s site, c *mpi.Comm, n int) {
+func accumulateIntegers[T mpi.Integer](s site, c *mpi.Comm, n int) {
 	follow(s, c, n, func(i int) T { return T(i%23) - 9 },
 		update[T]{mpi.Sum[T](), func(a, b T) T { return a + b }}, update[T]{mpi.Prod[T](), func(a, b T) T { return a * b }},
 		update[T]{mpi.Max[T](), func(a, b T) T { return max(a, b) }}, update[T]{mpi.Min[T](), func(a, b T) T { return min(a, b) }},
@@ -96,10 +96,10 @@ func TestUpdatesFollowAModelInOrder(t *testing.T) {
 	everywhere(t, func(s site) {
 		for _, ranks := range []int{1, 2} {
 			s.run(ranks, func(c *mpi.Comm) {
-				integers[int64](s, c, 5)
-				integers[uint](s, c, 5)
-				integers[int16](s, c, 5)
-				integers[int32](s, c, 5000)
+				accumulateIntegers[int64](s, c, 5)
+				accumulateIntegers[uint](s, c, 5)
+				accumulateIntegers[int16](s, c, 5)
+				accumulateIntegers[int32](s, c, 5000)
 				follow(s, c, many(), func(i int) int { return -i }, update[int]{mpi.Sum[int](), func(a, b int) int { return a + b }})
 				follow(s, c, 5, func(i int) complex128 { return complex(float64(i), 1) },
 					update[complex128]{mpi.Prod[complex128](), func(a, b complex128) complex128 { return a * b }})

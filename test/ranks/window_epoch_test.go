@@ -1,6 +1,6 @@
 //go:build linux
 
-package onesided
+package ranks
 
 import (
 	"context"

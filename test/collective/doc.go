@@ -1,2 +1,0 @@
-// Package collective tests package mpi's collectives, communicators, datatypes and files through its API.
-package collective
