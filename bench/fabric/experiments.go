@@ -10,6 +10,7 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/fabric"
+	"github.com/softhca/softhca/internal/fit"
 	"github.com/softhca/softhca/mpi"
 	"github.com/softhca/softhca/verbs"
 )
@@ -23,22 +24,21 @@ func fitPresets(ctx context.Context) (figures []figure, err error) {
 		}
 		c := start(ctx, "crossbar:hosts=2,link="+speed.Word(), int(realLatency/speed.Latency))
 		a := c.connect(0, 1, 0)
-		var n, x, y, xx, xy float64
+		var line fit.Line
 		for _, size := range []int{8, 1 << 10, 4 << 10, 16 << 10, 64 << 10} {
 			times := make([]float64, rounds)
 			for i := range times {
 				times[i] = c.pingPong(a, size)
 			}
 			slices.Sort(times)
-			s, t := float64(size), times[rounds/2]
-			n, x, y, xx, xy = n+1, x+s, y+t, xx+s*s, xy+s*t
+			line.Add(size, times[rounds/2])
 		}
 		if err := c.close(); err != nil {
 			return nil, err
 		}
-		slope := (n*xy - x*y) / (n*xx - x*x)
+		latency, perByte := line.Solve()
 		figures = append(figures,
-			near(speed.Word()+": latency, µs", (y-slope*x)/n/1e3, float64(speed.Latency)/1e3), near(speed.Word()+": Gb/s", 8/slope, speed.Rate))
+			near(speed.Word()+": latency, µs", latency/1e3, float64(speed.Latency)/1e3), near(speed.Word()+": Gb/s", 8/perByte, speed.Rate))
 	}
 	return figures, nil
 }

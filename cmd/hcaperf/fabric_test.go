@@ -75,7 +75,7 @@ func TestTheFitGivesBackBothFigures(t *testing.T) {
 	for size := 1; size <= 1<<20; size *= 2 {
 		rig.Check(t, p.row(result{Test: "send_lat", Bytes: size, Latency: 1.3 + float64(size)/4000}, "daemon", 0))
 	}
-	if f, found := fit(p.sweep); !found || math.Abs(f.Latency-1.3) > 1e-6 || math.Abs(f.Bandwidth-4) > 1e-6 {
+	if f, found := fitRows(p.sweep); !found || math.Abs(f.Latency-1.3) > 1e-6 || math.Abs(f.Bandwidth-4) > 1e-6 {
 		t.Errorf("the fit is %+v", f)
 	}
 	if rig.Check(t, p.endTest()); !strings.HasSuffix(out.String(), "fit: T = 1.30 µs + size / 4.00 GB/s (32.0 Gb/s)\n") {

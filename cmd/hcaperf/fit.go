@@ -1,5 +1,7 @@
 package main
 
+import "github.com/softhca/softhca/internal/fit"
+
 // fitted is a line of output: T = latency + size / bandwidth, for the rows of a sweep.
 type fitted struct {
 	Test      string  `json:"test"`
@@ -8,16 +10,14 @@ type fitted struct {
 	doubt
 }
 
-// fit minimises the relative errors, since plain ones would leave the latency to the noise of the
-// largest sizes. It reports false unless time grows with size.
-func fit(rows []result) (f fitted, found bool) {
-	var n, x, y, xx, xy float64
+// fitRows reports false unless time grows with size.
+func fitRows(rows []result) (f fitted, found bool) {
+	var line fit.Line
 	for _, r := range rows {
-		weight, size := 1/(r.Latency*r.Latency), float64(r.Bytes)
-		n, x, y, xx, xy = n+weight, x+weight*size, y+weight*r.Latency, xx+weight*size*size, xy+weight*size*r.Latency
+		line.Add(r.Bytes, r.Latency)
 		f.Test, f.doubt = r.Test, doubtOf(max(f.Needed, r.Needed))
 	}
-	slope := (n*xy - x*y) / (n*xx - x*x) // µs for a byte
-	f.Latency, f.Bandwidth = (y-slope*x)/n, 1/slope/1e3
-	return f, len(rows) > 1 && slope > 0 && f.Latency > 0
+	latency, perByte := line.Solve() // in µs
+	f.Latency, f.Bandwidth = latency, 1/perByte/1e3
+	return f, len(rows) > 1 && perByte > 0 && latency > 0
 }

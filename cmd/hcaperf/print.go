@@ -105,7 +105,7 @@ func (p *printer) row(r result, lane string, needed int) error {
 
 // endTest follows the last size of a test.
 func (p *printer) endTest() error {
-	f, found := fit(p.sweep)
+	f, found := fitRows(p.sweep)
 	if p.sweep = nil; !found || !p.options.allSizes {
 		return nil
 	} else if p.options.json {

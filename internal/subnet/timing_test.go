@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/fabric"
+
+	"github.com/softhca/softhca/internal/fit"
 )
 
 // pingPong returns half a round trip in nanoseconds. The rounds are enough to show single picoseconds.
@@ -25,13 +27,12 @@ func (w *world) pingPong(a, b, size int) float64 {
 
 // fit returns the latency in nanoseconds and the Gb/s of the line of least squares through a sweep.
 func (w *world) fit(a, b int) (latency, rate float64) {
-	var n, x, y, xx, xy float64
+	var line fit.Line
 	for size := 1; size <= 64<<10; size *= 4 {
-		s, t := float64(size), w.pingPong(a, b, size)
-		n, x, y, xx, xy = n+1, x+s, y+t, xx+s*s, xy+s*t
+		line.Add(size, w.pingPong(a, b, size))
 	}
-	slope := (n*xy - x*y) / (n*xx - x*x)
-	return (y - slope*x) / n, 8 / slope
+	latency, perByte := line.Solve()
+	return latency, 8 / perByte
 }
 
 func (w *world) wantFit(a, b int, latency time.Duration, rate float64) {
