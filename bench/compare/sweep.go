@@ -35,7 +35,7 @@ func verbsCurves(test, key, ucxTest string, column ucxColumn, args ...string) []
 	ours := func(memory string) func(int) measure {
 		return func(size int) measure {
 			path := "direct"
-			if size > longestDirect {
+			if size > longestDirect && memory == "alloc" {
 				path = "daemon"
 			}
 			return hcaperf(key, test, "--size", strconv.Itoa(size), "--iters", iters(size), "--memory", memory, "--path", path)
