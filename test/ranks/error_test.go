@@ -82,6 +82,18 @@ func TestRanksThatDisagreeAreTold(t *testing.T) {
 	}
 }
 
+// Long blocks travel in parts, and the parts that two such ranks have in common are alike.
+func TestNoRankCompletesALongAllreduceWhoseCountsDisagree(t *testing.T) {
+	const part = 128 << 10 / 8
+	for _, counts := range [][2]int{{2 * part, 2*part + 1}, {2 * part, 4 * part}, {2*part + 2, 2*part + 3}, {2*part + 2, 4*part + 4}} {
+		var told [2]error
+		_ = try(t, 2, nil, func(c *mpi.Comm) { told[c.Rank()] = mpi.Allreduce(c, nil, floats(counts[c.Rank()]), sum) })
+		for rank, err := range told {
+			says(t, rank, err, mpi.ErrDisagree, "counts and element types must agree")
+		}
+	}
+}
+
 func says(t *testing.T, rank int, err, kind error, words ...string) {
 	t.Helper()
 	for _, word := range words {

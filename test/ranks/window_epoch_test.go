@@ -101,7 +101,7 @@ func TestAWaitForALockCanBePartOfADeadlock(t *testing.T) {
 				}
 				return w.Lock(mpi.Exclusive, 0, 0)
 			})
-			for _, words := range []string{"in " + name + " at epoch_test.go", "rank 1 waits in Lock at epoch_test.go", "lock at rank 0"} {
+			for _, words := range []string{"in " + name + " at window_epoch_test.go", "rank 1 waits in Lock at window_epoch_test.go", "lock at rank 0"} {
 				if !errors.Is(err, mpi.ErrDeadlock) || !strings.Contains(err.Error(), words) {
 					t.Errorf("got %v, want a deadlock that says %q", err, words)
 				}
