@@ -60,9 +60,9 @@ type Config struct {
 	MTU int
 	// PKeys follow 0xffff in every port's partition table.
 	PKeys []ib.PKey
-	// MemlockLimit emulates "ulimit -l": it bounds the bytes that each process has
+	// Memlock emulates "ulimit -l": it bounds the bytes that each process has
 	// registered, counted in whole pages. By default the bound is 1 TiB.
-	MemlockLimit uint64
+	Memlock uint64
 
 	// Fabric makes the daemon a whole cluster, from a preset such as "fattree:hosts=64,taper=2,link=edr4x"
 	// or from the file of that name. It takes the place of Devices, Ports and Listen.

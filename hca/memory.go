@@ -38,7 +38,7 @@ func (r *region) pinned() uint64 {
 	return (r.Backing%page + min(r.Length, memreg.MaxRegionSize) + page - 1) / page * page
 }
 
-func (a *adapter) maxRegistered() uint64 { return cmp.Or(a.config.MemlockLimit, memreg.MaxRegionSize) }
+func (a *adapter) maxRegistered() uint64 { return cmp.Or(a.config.Memlock, memreg.MaxRegionSize) }
 
 // account adds to the bytes that the client's process has registered. They may wrap round, to subtract.
 func (cl *client) account(bytes uint64) {

@@ -96,7 +96,7 @@ func TestEverySendModeAtEverySize(t *testing.T) {
 			})
 		})
 	}
-	for name, host := range map[string]*hca.Config{"no direct lane": {NoDirect: true}, "little to lock": {MemlockLimit: 4 * mib}} {
+	for name, host := range map[string]*hca.Config{"no direct lane": {NoDirect: true}, "little to lock": {Memlock: 4 * mib}} {
 		t.Run(name, func(t *testing.T) {
 			play(t, 2, &mpi.Config{Devices: []*verbs.Device{verbstest.New(t, host).Open("")}}, sendEveryWay)
 		})

@@ -159,7 +159,7 @@ func TestStreamListenerRejectsOthersWithAReason(t *testing.T) {
 }
 
 func TestStreamDialSaysWhatIsWrong(t *testing.T) {
-	f := verbstest.New(t, &hca.Config{MemlockLimit: 3 * streamWindow})
+	f := verbstest.New(t, &hca.Config{Memlock: 3 * streamWindow})
 	if _, err := rdmacm.Dial(t.Context(), "127.0.0.1:1", &rdmacm.Config{PortSpace: rdmacm.UDP}); !errors.Is(err, syscall.EINVAL) {
 		t.Errorf("in the UDP port space: %v", err)
 	}

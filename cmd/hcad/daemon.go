@@ -53,7 +53,7 @@ func (d *daemon) start(o *options, socket string) (err error) {
 	d.Daemon, err = o.emulation.Start(hca.Config{
 		Socket: socket, Logger: d.log, NoDirect: !o.direct, System: o.system,
 		Listen: o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
-		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, MemlockLimit: uint64(o.memlock),
+		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, Memlock: uint64(o.memlock),
 	})
 	if err != nil {
 		return err

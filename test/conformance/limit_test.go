@@ -25,7 +25,7 @@ func TestBadHostConfigs(t *testing.T) {
 
 func TestMemlockLimit(t *testing.T) {
 	limit := 16 * page
-	w, a, b := anyWorld(t, setup{host: &hca.Config{MemlockLimit: uint64(limit)}, size: page, unconnected: true})
+	w, a, b := anyWorld(t, setup{host: &hca.Config{Memlock: uint64(limit)}, size: page, unconnected: true})
 	w.equal("the limit", a.Device.Info().MaxRegistered, uint64(limit))
 	memory := w.mmap(limit)
 	w.is(errOf(a.PD.AllocMR(limit, 0)), syscall.ENOMEM, fmt.Sprintf("already has %d B", 2*page), fmt.Sprintf("limit of %d B", limit))

@@ -94,7 +94,7 @@ func (w *world) complete(e *end, wr verbs.SendWR) {
 }
 
 func TestOnDemandTakesNoPages(t *testing.T) {
-	w, a, _ := anyWorld(t, setup{host: &hca.Config{MemlockLimit: uint64(2 * page)}, size: page, unconnected: true})
+	w, a, _ := anyWorld(t, setup{host: &hca.Config{Memlock: uint64(2 * page)}, size: page, unconnected: true})
 	const pages = 64
 	mapped, err := syscall.Mmap(-1, 0, pages*page, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
 	w.ok(err)

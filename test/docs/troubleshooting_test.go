@@ -104,7 +104,7 @@ func TestTheQuotedExplanationsAreTheRealOnes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			impatient := verbs.DefaultConnectConfig()
 			impatient.Timeout, impatient.RNRRetry = 10, 0
-			f := verbstest.New(t, &hca.Config{MemlockLimit: 1 << 20})
+			f := verbstest.New(t, &hca.Config{Memlock: 1 << 20})
 			a, b := f.Pair(&verbstest.PairConfig{Size: 4096, Connect: impatient})
 			why := mistake(f, a, b)
 			if why == nil || why.Error() == "" || !strings.Contains(page, essence(why.Error())) {
