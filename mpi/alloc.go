@@ -29,7 +29,7 @@ func (e *engine) allocElements(el *element, n int, access verbs.Access) (*verbs.
 	case n < 0 || uint64(n) > e.device.Info().MaxMRSize/uint64(el.size):
 		return nil, invalid("cannot allocate %d elements of %d B", n, el.size)
 	}
-	return e.pd.AllocMR(max(n, 1)*el.size, access)
+	return e.cache.allocMR(max(n, 1)*el.size, access)
 }
 
 // Free releases what Alloc returned (MPI_Free_mem), which must not be touched again.

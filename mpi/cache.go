@@ -40,6 +40,7 @@ type cache struct {
 	regions         []*region
 	idle, idleBytes int
 	hits, misses    uint64
+	cleared         bool // requests may still hold regions, which are closed
 }
 
 // acquire returns a registration that covers b, which is not empty, until it is released.
@@ -53,15 +54,29 @@ func (c *cache) acquire(b []byte, writable bool) (*region, error) {
 	if writable {
 		access |= verbs.AccessLocalWrite | verbs.AccessRemoteWrite
 	}
-	mr, err := c.pd.RegMR(b, verbs.MRAttr{Access: access})
-	if err != nil && c.idle > 0 { // they may be what fills the memlock limit
-		c.trim(0, 0)
-		mr, err = c.pd.RegMR(b, verbs.MRAttr{Access: access})
-	}
+	mr, err := c.regMR(b, access)
 	if err != nil {
 		return nil, err
 	}
 	return c.adopt(mr, writable), nil
+}
+
+// All of a rank's regions come from regMR and allocMR, since idle ones may be what fills the memlock limit.
+func (c *cache) regMR(b []byte, access verbs.Access) (*verbs.MR, error) {
+	return c.makingRoom(func() (*verbs.MR, error) { return c.pd.RegMR(b, verbs.MRAttr{Access: access}) })
+}
+
+func (c *cache) allocMR(n int, access verbs.Access) (*verbs.MR, error) {
+	return c.makingRoom(func() (*verbs.MR, error) { return c.pd.AllocMR(n, access) })
+}
+
+func (c *cache) makingRoom(register func() (*verbs.MR, error)) (*verbs.MR, error) {
+	mr, err := register()
+	if err != nil && c.idle > 0 {
+		c.trim(0, 0)
+		return register()
+	}
+	return mr, err
 }
 
 func (c *cache) find(b []byte, writable bool) *region {
@@ -80,7 +95,7 @@ func (c *cache) acquireShared(n int) (*region, error) {
 			return c.use(r), nil
 		}
 	}
-	mr, err := c.pd.AllocMR(1<<bits.Len(uint(n-1)), sharedAccess)
+	mr, err := c.allocMR(1<<bits.Len(uint(n-1)), sharedAccess)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +132,7 @@ func (c *cache) release(r *region) {
 
 func (c *cache) leave(r *region) {
 	switch r.users--; {
-	case r.users > 0:
+	case r.users > 0 || c.cleared:
 	case int(r.end-r.start) > c.limit: // keeping it would only push all others out first
 		c.drop(r)
 	default:
@@ -150,5 +165,5 @@ func (c *cache) clear() {
 	for _, r := range c.regions {
 		_ = r.mr.Close()
 	}
-	c.regions, c.idle, c.idleBytes = nil, 0, 0
+	c.regions, c.idle, c.idleBytes, c.cleared = nil, 0, 0, true
 }

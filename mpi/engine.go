@@ -153,7 +153,7 @@ func keep[T io.Closer](e *engine, object T, err error) (T, error) {
 }
 
 func (e *engine) allocate(size int, access verbs.Access) (*verbs.MR, error) {
-	mr, err := e.pd.AllocMR(size, access)
+	mr, err := e.cache.allocMR(size, access)
 	return keep(e, mr, err)
 }
 
@@ -173,6 +173,7 @@ func (e *engine) open() error {
 	if e.pd, err = keep(e, pd, err); err != nil {
 		return err
 	}
+	e.cache.pd, e.cache.limit = e.pd, e.Cache
 	channel, err := e.device.CreateCompChannel()
 	if e.channel, err = keep(e, channel, err); err != nil {
 		return err

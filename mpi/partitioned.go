@@ -72,7 +72,7 @@ func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (Reque
 		data := op.held.remote(b.bytes)
 		t.own.data, t.own.dataKey = data.Addr, data.RKey
 	}
-	if t.flags, err = e.pd.AllocMR(8*partitions, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
+	if t.flags, err = e.cache.allocMR(8*partitions, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
 		e.discard(op)
 		return Request{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"weak"
 
+	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/mpi"
 	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
@@ -115,6 +116,39 @@ func TestBufferTooLongForTheCacheEvictsNothing(t *testing.T) {
 		}
 	})
 	outside(t, func() { insist(tally(&trace, 0, "cache hits") == 1, "%s", &trace) })
+}
+
+func TestIdleRegistrationsGiveWayUnderMemlock(t *testing.T) {
+	const size, limit = 128 * kib, 4 * mib
+	cfg := &mpi.Config{Devices: []*verbs.Device{verbstest.New(t, &hca.Config{Memlock: limit}).Open("")}}
+	play(t, 1, cfg, func(c *mpi.Comm) {
+		for _, need := range []func() error{
+			func() error { return mpi.Free(c, got(mpi.Alloc[byte](c, limit/2))) },
+			func() error { return got(mpi.WinAllocate[byte](c, limit/2)).Free() },
+			func() error { return got(mpi.WinCreate(c, make([]byte, limit/2))).Free() },
+		} {
+			for sent, free := 0, limit*5/8; sent < free; sent += 2 * size {
+				got(mpi.Sendrecv(c, make([]byte, size), 0, 0, make([]byte, size), 0, 0))
+			}
+			sure(need())
+		}
+	})
+}
+
+func TestCompleteRequestsCanBeCollectedAfterTheEnd(t *testing.T) {
+	var requests [2][]mpi.Request
+	play(t, 2, nil, func(c *mpi.Comm) {
+		for range 70 { // with two buffers each, more than the cache keeps
+			r := mpi.Iallreduce(c, make([]int, 5000), make([]int, 5000), mpi.Sum[int]())
+			for complete := false; !complete; {
+				var err error
+				_, complete, err = r.GetStatus()
+				sure(err)
+			}
+			requests[c.Rank()] = append(requests[c.Rank()], r)
+		}
+	})
+	rig.Check(t, mpi.WaitAll(requests[0]...))
 }
 
 func TestCacheForgetsMemoryThatIsUnmapped(t *testing.T) {

@@ -58,7 +58,7 @@ type target struct {
 // costs a system call, and atomics go through the daemon, so WinAllocate is several times faster.
 func WinCreate[T any](c *Comm, buf []T) (*Win[T], error) {
 	return newWin[T](c, func(e *engine) (*verbs.MR, int, error) {
-		mr, err := e.pd.RegMR(bytesOf(buf), verbs.MRAttr{Access: windowAccess})
+		mr, err := e.cache.regMR(bytesOf(buf), windowAccess)
 		return mr, len(buf), err
 	})
 }
@@ -84,7 +84,7 @@ func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Wi
 		var n int
 		var dataErr, controlErr error
 		w.data, n, dataErr = register(e)
-		w.control, controlErr = e.pd.AllocMR(controlSize, windowAccess)
+		w.control, controlErr = e.cache.allocMR(controlSize, windowAccess)
 		for _, mr := range []*verbs.MR{w.data, w.control} {
 			if mr != nil {
 				e.pinned[mr] = struct{}{}

@@ -32,7 +32,6 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 	var card string
 	err := e.open()
 	if err == nil {
-		e.cache.pd, e.cache.limit = e.pd, cfg.Cache
 		card, err = e.listen()
 	}
 	if err == nil {
