@@ -55,14 +55,14 @@ const (
 	routes
 )
 
-// longestDirect is the longest message that a poster executes itself.
-const longestDirect = 4 * mib
+// These are the longest messages that a poster executes itself.
+const longestDirect, longestDirectToHeap = 4 * mib, 64 * mib
 
 // route returns who executes wr, if it is posted now and finds the peer ready.
 func (e *end) route(wr verbs.SendWR) route {
 	n := length(wr)
 	switch {
-	case !e.w.lane.direct, e.QP.Type() == verbs.UD, facts[wr.Opcode].changesKey, n > longestDirect,
+	case !e.w.lane.direct, e.QP.Type() == verbs.UD, facts[wr.Opcode].changesKey, n > longestDirect && !e.peer.heap, n > longestDirectToHeap,
 		e.peer.heap && (facts[wr.Opcode].atomic || n > 0 && !e.w.byPID):
 		e.backlog = true
 		return byDaemon
