@@ -79,9 +79,9 @@ func TestJSONHasTheFiguresThatApply(t *testing.T) {
 			if err := json.Unmarshal([]byte(line), &result); err != nil {
 				t.Fatal(err)
 			}
-			want := []string{"bytes", "latency_us", "test"}
+			want := []string{"bytes", "lane", "latency_us", "test"}
 			if strings.HasSuffix(result["test"].(string), "_bw") {
-				want = []string{"bytes", "gbytes_per_s", "mmsgs_per_s", "test"}
+				want = []string{"bytes", "gbytes_per_s", "lane", "mmsgs_per_s", "test"}
 			}
 			if !slices.Equal(slices.Sorted(maps.Keys(result)), want) {
 				t.Errorf("%s: %s should have the keys %v", args, line, want)
@@ -148,5 +148,21 @@ func TestOneWrongByteIsNoticed(t *testing.T) {
 			t.Errorf("a wrong byte at %d passes", at)
 		}
 		to.message(b.MR, 0)[at] ^= 1
+	}
+}
+
+func TestJSONNamesTheLaneThatRan(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves hundreds of MiB")
+	}
+	lane := func(size string) string {
+		var r result
+		out, _, _ := hcaperf(t, nil, "write_bw --memory heap --iters 1 --json --size "+size)
+		rig.Check(t, json.Unmarshal([]byte(out), &r))
+		return r.Lane
+	}
+	// Some systems keep every poster from its peer's heap.
+	if short, longest, over := lane("8"), lane("64MiB"), lane("65MiB"); longest != short || over != "daemon" {
+		t.Errorf("8 B take the lane %q, 64 MiB %q, and 65 MiB %q", short, longest, over)
 	}
 }

@@ -15,6 +15,7 @@ type result struct {
 	Latency   float64 `json:"latency_us,omitempty"`
 	Bandwidth float64 `json:"gbytes_per_s,omitempty"`
 	Rate      float64 `json:"mmsgs_per_s,omitempty"`
+	Lane      string  `json:"lane"`
 
 	// On a fabric, these are of the slower of the two ends' links.
 	Signal   float64 `json:"link_signal_gbits_per_s,omitempty"`
@@ -84,7 +85,7 @@ func (p *printer) row(r result, lane string, needed int) error {
 	if span != nil {
 		r.Signal, r.Data, r.Slowdown, r.doubt = span.slower().Signal, span.slower().Rate, span.slowdown, doubtOf(needed)
 	}
-	if r.Latency > 0 {
+	if r.Lane = lane; r.Latency > 0 {
 		p.sweep = append(p.sweep, r)
 	}
 	if p.options.json {

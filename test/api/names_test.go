@@ -32,6 +32,8 @@ func TestNamesAreAsRecorded(t *testing.T) {
 		inSources(t, "metric", "internal/metrics", `"(softhca_\w+)"`), // some need eBPF
 		inSources(t, "protocol", "internal/clib", `(?m)^#define ((?:CTL|RING)_\w+ .*)`),
 		inSources(t, "protocol", "internal/clib", `(?m)^_Static_assert\(((?:offsetof|sizeof)\(struct (?:ctl|ring)_.*), "layout"`),
+		inSources(t, "key", "cmd/hcaperf", `json:"(\w+)`),
+		inSources(t, "key", "internal", `json:"(\w+)`),
 		scraped(t),
 	)
 	for _, program := range []string{"hcad", "hcactl", "hcaperf", "hcarun"} {
