@@ -225,6 +225,7 @@ func (a *adapter) serve(readable []sys.FD) {
 }
 
 func (a *adapter) shutDown() {
+	a.noticeEnds(func(*session) bool { return true })
 	if a.releaseAcks(true); a.modelled {
 		a.runSubnet()
 		a.judgePace()

@@ -27,13 +27,17 @@ func (s *strictClient) find(kind string, num ib.QPN, format string, args ...any)
 	s.user.explain(e)
 }
 
-func (s *session) takeFindings(c *call, _ nothing) error {
-	// The asker may have seen a process end, which the loop has yet to.
-	for _, other := range s.adapter.sessions {
-		if other.user == s.user && other.client != nil && other != s && other.fd.HungUp() {
-			other.end()
+// noticeEnds is for an asker who may have seen a process end, which the loop has yet to.
+func (a *adapter) noticeEnds(wanted func(*session) bool) {
+	for _, s := range a.sessions {
+		if s.client != nil && s.client.strict != nil && wanted(s) && s.fd.HungUp() {
+			s.end()
 		}
 	}
+}
+
+func (s *session) takeFindings(c *call, _ nothing) error {
+	s.adapter.noticeEnds(func(other *session) bool { return other.user == s.user && other != s })
 	found := s.user.strict.untaken
 	s.user.strict.untaken = ctl.Findings{}
 	return c.replyJSON(found)
