@@ -50,10 +50,12 @@ func (w *world) withholds(text string, words ...string) {
 }
 
 // allowForLostAnswer changes a prediction where the answer of a responder that has failed
-// was lost. In ERR it answers no more, so the request runs out of retries, as on hardware.
+// was lost. In ERR it answers no more, so the request runs out of retries, as on hardware,
+// and those behind it are flushed, even if they have landed.
 func (e *end) allowForLostAnswer(got verbs.WC, want *verbs.WC) {
 	lastAnswers := []verbs.Status{verbs.StatusSuccess, verbs.StatusRemAccessErr, verbs.StatusRemInvReqErr, verbs.StatusRemOpErr}
-	if !e.w.lane.lossy || got.Status != verbs.StatusRetryExcErr || !slices.Contains(lastAnswers, want.Status) || e.peer.query().State != verbs.StateErr {
+	gaveUp := got.Status == verbs.StatusRetryExcErr || e.unanswered && got.Status == verbs.StatusWRFlushErr
+	if !e.w.lane.lossy || !gaveUp || !slices.Contains(lastAnswers, want.Status) || e.peer.query().State != verbs.StateErr {
 		return
 	}
 	if want.Status == verbs.StatusSuccess {
