@@ -52,6 +52,17 @@ func TestDaemonDies(t *testing.T) {
 	wantWords(t, program.Written(), "the daemon is gone")
 }
 
+func TestAWaitForAnAcknowledgementIsExplained(t *testing.T) {
+	begin(t)
+	cmd := scenario(t, rig.StartDaemon(t, rig.Machine{}).Socket, "late_acknowledgement")
+	input, err := cmd.StdinPipe()
+	rig.Check(t, err)
+	program := rig.Start(t, cmd)
+	program.AwaitOutput("ibv_destroy_cq: the call waits until")
+	rig.Check(t, input.Close())
+	wantSuccess(t, program)
+}
+
 func wantNoDevices(t *testing.T, program *rig.Process, why ...string) {
 	t.Helper()
 	wantSuccess(t, program)

@@ -67,11 +67,10 @@ static void drop_event(struct id *id)
 	id->rdma.event = NULL;
 }
 
-static void await_acknowledgements(struct id *id)
+static void await_acknowledgements(struct id *id, const char *verb)
 {
 	struct manager *m = id->manager;
-	while (id->events && m->connection.fd >= 0)
-		pthread_cond_wait(&m->acknowledged, &m->mutex);
+	hca_await_acknowledgements(&m->connection, verb, &id->events, &m->acknowledged, &m->mutex);
 }
 
 int rdma_destroy_id(struct rdma_cm_id *rdma)
@@ -84,7 +83,7 @@ int rdma_destroy_id(struct rdma_cm_id *rdma)
 	drop_event(id);
 	pthread_mutex_lock(&m->mutex);
 	tdelete(id, &m->ids, compare_handles);
-	await_acknowledgements(id);
+	await_acknowledgements(id, __func__);
 	pthread_mutex_unlock(&m->mutex);
 	hca_leave_groups(id);
 	if (id->synchronous)

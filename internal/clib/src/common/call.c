@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "control.h"
@@ -145,6 +146,22 @@ void hca_explain(const char *verb, const char *words)
 	const char *wanted = secure_getenv(CTL_EXPLAIN_VARIABLE);
 	if (wanted && strcmp(wanted, "1") == 0 && may_print(verb))
 		fprintf(stderr, "softhca: %s: %s\n", verb, words);
+}
+
+void hca_await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
+				pthread_mutex_t *mutex)
+{
+	// Another thread may be handling the event, so only a long wait is worth a word.
+	enum { PATIENCE_SECONDS = 2 };
+	struct timespec deadline;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += PATIENCE_SECONDS;
+	for (bool late = false; *events && c->fd >= 0;)
+		if (late)
+			pthread_cond_wait(acknowledged, mutex);
+		else if ((late = pthread_cond_timedwait(acknowledged, mutex, &deadline) == ETIMEDOUT) && *events)
+			hca_explain(verb, "the call waits until the events that were taken for its object are acknowledged, as it does on hardware; "
+					  "call ibv_ack_cq_events, ibv_ack_async_event or rdma_ack_cm_event");
 }
 
 int hca_refuse(struct connection *c, const char *verb, int error, const char *format, ...)

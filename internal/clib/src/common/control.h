@@ -64,6 +64,10 @@ __attribute__((format(printf, 4, 5))) int hca_refuse(struct connection *c, const
 // hca_explain says why something failed, if the user has asked for that.
 void hca_explain(const char *verb, const char *words);
 
+// hca_await_acknowledgements waits, with the mutex held, until no events are left or the daemon has gone.
+void hca_await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
+				pthread_mutex_t *mutex);
+
 // hca_read_word waits for a word on a pipe as read does, and returns 0 or an errno: ENODEV at its end.
 int hca_read_word(int fd, uint64_t *word);
 // hca_make_blocking gives a pipe the mode that programs expect of a new descriptor.

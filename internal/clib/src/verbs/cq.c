@@ -71,7 +71,7 @@ int ibv_destroy_cq(struct ibv_cq *ibv)
 	int error = hca_destroy(&c->connection, __func__, CTL_OP_DESTROY_CQ, ibv->handle);
 	if (error)
 		return error;
-	hca_delist(c, &c->cqs, &cq->entry);
+	hca_delist(c, __func__, &c->cqs, &cq->entry);
 	if (ibv->channel)
 		__atomic_sub_fetch(&ibv->channel->refcnt, 1, __ATOMIC_RELAXED);
 	free(cq->queues.buckets);

@@ -59,7 +59,7 @@ static inline struct connection *connection_of(struct ibv_context *ibv) { return
 
 // hca_enlist and hca_delist keep one of a context's tables. The second waits until the object's events have been acknowledged.
 int hca_enlist(struct context *c, struct table *t, struct entry *e, uint32_t handle);
-void hca_delist(struct context *c, struct table *t, struct entry *e);
+void hca_delist(struct context *c, const char *verb, struct table *t, struct entry *e);
 void hca_acknowledge(struct context *c, struct entry *e, unsigned events);
 
 // strict.c. hca_announce has a strict daemon look at the new requests of a queue pair, or else of a shared receive queue.

@@ -187,7 +187,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	if (error)
 		return error;
 	forget(qp);
-	hca_delist(c, &c->qps, &qp->entry);
+	hca_delist(c, __func__, &c->qps, &qp->entry);
 	free(qp);
 	return 0;
 }

@@ -51,7 +51,7 @@ int ibv_destroy_srq(struct ibv_srq *ibv)
 	int error = hca_destroy(&c->connection, __func__, CTL_OP_DESTROY_SRQ, ibv->handle);
 	if (error)
 		return error;
-	hca_delist(c, &c->srqs, &srq->entry);
+	hca_delist(c, __func__, &c->srqs, &srq->entry);
 	free(srq->used);
 	free(srq);
 	return 0;

@@ -59,15 +59,11 @@ int hca_enlist(struct context *c, struct table *t, struct entry *e, uint32_t han
 	return room ? 0 : ENOMEM;
 }
 
-void hca_delist(struct context *c, struct table *t, struct entry *e)
+void hca_delist(struct context *c, const char *verb, struct table *t, struct entry *e)
 {
 	pthread_mutex_lock(&c->mutex);
 	hca_remove(t, e);
-	if (e->events)
-		hca_explain(__func__, "an object is being destroyed while events for it are not acknowledged; the call waits for "
-				      "ibv_ack_cq_events or ibv_ack_async_event, as it does on hardware");
-	while (e->events && c->connection.fd >= 0)
-		pthread_cond_wait(&c->acknowledged, &c->mutex);
+	hca_await_acknowledgements(&c->connection, verb, &e->events, &c->acknowledged, &c->mutex);
 	pthread_mutex_unlock(&c->mutex);
 }
 

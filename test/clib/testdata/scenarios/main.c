@@ -16,7 +16,8 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} all[] = {
-		S(classic), S(datagrams), S(extended), S(windows), S(shared_receives), S(events), S(bad_pointers), S(unsupported), S(no_devices),
+		S(classic), S(datagrams), S(extended), S(windows), S(shared_receives), S(events), S(late_acknowledgement),
+		S(bad_pointers), S(unsupported), S(no_devices),
 		S(threads), S(forks), S(unobtrusive), S(death), S(faults),
 		S(channels), S(rejection), S(migration), S(own_qp), S(endpoints), S(echo_server), S(echo_client),
 	};

@@ -66,7 +66,7 @@ bool readable(int fd, int milliseconds);
 
 // The scenarios. Some take an address from the command line.
 extern const char *address;
-void classic(void), datagrams(void), extended(void), windows(void), shared_receives(void), events(void);
+void classic(void), datagrams(void), extended(void), windows(void), shared_receives(void), events(void), late_acknowledgement(void);
 void bad_pointers(void), unsupported(void), no_devices(void);
 void threads(void), forks(void), unobtrusive(void), death(void), faults(void);
 void channels(void), rejection(void), migration(void), own_qp(void), endpoints(void), echo_server(void), echo_client(void);

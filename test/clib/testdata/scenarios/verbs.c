@@ -1,6 +1,7 @@
 // The verbs, used rightly.
 #include <endian.h>
 #include <fcntl.h>
+#include <pthread.h>
 
 #include "scenarios.h"
 
@@ -257,4 +258,27 @@ void events(void)
 	TRUE(!readable(b.context->async_fd, 0));
 	close_end(&a);
 	close_end(&b);
+}
+
+static void *acknowledge_at_end_of_input(void *cq)
+{
+	EQUAL(getchar(), EOF);
+	ibv_ack_cq_events(cq, 1);
+	return NULL;
+}
+
+void late_acknowledgement(void)
+{
+	struct end a, b;
+	struct ibv_cq *cq;
+	void *cq_context;
+	pthread_t thread;
+	open_pair(&a, &b, IBV_QPT_RC);
+	OK(ibv_req_notify_cq(b.cq, false));
+	exchange(&a, &b);
+	OK(ibv_get_cq_event(b.channel, &cq, &cq_context));
+	OK(pthread_create(&thread, NULL, acknowledge_at_end_of_input, cq));
+	close_end(&a);
+	close_end(&b);
+	OK(pthread_join(thread, NULL));
 }
