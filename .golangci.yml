@@ -4,6 +4,7 @@ linters:
   enable:
     - copyloopvar
     - errorlint
+    - forbidigo
     - gocritic
     - misspell
     - nolintlint
@@ -11,7 +12,15 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    forbidigo:
+      forbid:
+        - pattern: ^atomic\.StoreUint(32|64)$
+          msg: use sys.Store32 or sys.Store64, which keep their order under the race detector
   exclusions:
+    rules:
+      - path: internal/sys/
+        linters: [forbidigo]
     presets:
       - std-error-handling
 formatters:

@@ -3,12 +3,12 @@ package memreg
 import (
 	"math/rand/v2"
 	"os"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // MaxRegionSize is the length of the largest region, but for an implicit one.
@@ -96,7 +96,7 @@ func (r *Registry) publish(e entry, lkey, rkey uint32) {
 	r.mirror[row] = e
 	e.keys = uint64(lkey)<<localKey | uint64(rkey)
 	r.space.entries[row] = e
-	atomic.StoreUint64(&r.mirror[row].keys, e.keys)
+	sys.Store64(&r.mirror[row].keys, e.keys)
 }
 
 // CheckReplacement returns an error if Replace must not be given region.
@@ -172,7 +172,7 @@ func (r *Registry) newKey(old retiredRow, taken uint32) uint32 {
 func (r *Registry) Withdraw(key ib.LKey) {
 	row := r.space.row(uint32(key))
 	r.space.entries[row].keys = 0
-	atomic.StoreUint64(&r.mirror[row].keys, 0)
+	sys.Store64(&r.mirror[row].keys, 0)
 }
 
 // Release frees what is left of a withdrawn region.

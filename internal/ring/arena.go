@@ -20,6 +20,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // The parts of an arena. Offsets suit pages of up to 64 KiB.
@@ -96,5 +98,5 @@ func (d *Doorbell) SetAsleep(asleep bool) {
 	if asleep {
 		word = 1
 	}
-	atomic.StoreUint64(&d.asleep, word)
+	sys.Store64(&d.asleep, word)
 }

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/softhca/softhca/ib"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // A completion queue has a ring for each process that produces into it, so that
@@ -163,7 +164,7 @@ func (a Arena) Directory(l CQLayout) *Directory {
 func (d *Directory) AddRing(offset uint64) {
 	d.shared.rings[len(d.rings)] = uint32(offset)
 	d.rings = append(d.rings, d.arena.cqRing(d.layout, offset))
-	atomic.StoreUint32(&d.shared.ringCount, uint32(len(d.rings)))
+	sys.Store32(&d.shared.ringCount, uint32(len(d.rings)))
 }
 
 // Full reports whether one more completion would overrun the queue.
@@ -194,7 +195,7 @@ func (d *Directory) MoveTo(next *Directory) {
 			to.slots[moved] = *from.slot(head + moved)
 			to.slots[moved].stamp = moved + 1
 		}
-		atomic.StoreUint64(&to.tail, moved)
+		sys.Store64(&to.tail, moved)
 	}
 }
 
@@ -206,7 +207,7 @@ func (d *Directory) Recover(ring int) (queue QueueID, sequence uint64, found boo
 	slot := r.published(tail)
 	if slot != nil {
 		queue, sequence = slot.Queue, slot.sequence
-		atomic.StoreUint64(&r.tail, tail+1)
+		sys.Store64(&r.tail, tail+1)
 	}
 	atomic.OrUint32(&d.shared.attention, nudged)
 	return queue, sequence, slot != nil

@@ -155,13 +155,13 @@ func (r *Reader) rewatch(sweep bool) {
 		if sweep {
 			if s.isWatched && s.sweptAt == s.next {
 				s.isWatched = false
-				atomic.StoreUint32(&s.watched, 0)
+				sys.Store32(&s.watched, 0)
 			}
 			s.sweptAt = s.next
 		}
 		if !s.isWatched && s.published(s.next) != nil {
 			s.isWatched = true
-			atomic.StoreUint32(&s.watched, 1)
+			sys.Store32(&s.watched, 1)
 		}
 		if s.isWatched {
 			r.watched = append(r.watched, s)
@@ -289,7 +289,7 @@ func (r *Reader) Arm(l Listener, solicitedOnly bool) {
 			sys.Release64(&s.armedAt, max(s.next, atomic.LoadUint64(&s.tail)))
 		}
 	}
-	atomic.StoreUint32(word, (arm>>armBits+1)<<armBits|mode)
+	sys.Store32(word, (arm>>armBits+1)<<armBits|mode)
 }
 
 // Fresh reports whether e is the first event that the channel got for its arming.

@@ -106,7 +106,7 @@ func (p *Progress) Urged() bool { return atomic.LoadUint64(&p.Solicited) != 0 }
 func (s *QPShared) State() ib.QPState { return ib.QPState(atomic.LoadUint32(&s.state)) }
 
 // SetState publishes the state.
-func (s *QPShared) SetState(state ib.QPState) { atomic.StoreUint32(&s.state, uint32(state)) }
+func (s *QPShared) SetState(state ib.QPState) { sys.Store32(&s.state, uint32(state)) }
 
 // Gate returns the number of the route that is open, or 0.
 func (s *QPShared) Gate() uint32 { return atomic.LoadUint32(&s.gate) }
@@ -114,11 +114,11 @@ func (s *QPShared) Gate() uint32 { return atomic.LoadUint32(&s.gate) }
 // OpenGate lends the direction to the poster, who goes on from start.
 func (s *QPShared) OpenGate(route uint32, start Progress) {
 	s.Progress = start
-	atomic.StoreUint32(&s.gate, route)
+	sys.Store32(&s.gate, route)
 }
 
 // CloseGate lets no more work begin. Work that has begun shows in Busy.
-func (s *QPShared) CloseGate() { atomic.StoreUint32(&s.gate, 0) }
+func (s *QPShared) CloseGate() { sys.Store32(&s.gate, 0) }
 
 // Enter marks the poster busy. It checks the gate after that, and then calls Leave.
 func (s *QPShared) Enter() { atomic.AddUint64(&s.busy, 1) }

@@ -141,7 +141,7 @@ func (q *SharedQueue) Behind(r *Receive) uint32 {
 }
 
 // SetLimit publishes the armed limit, or 0.
-func (q *SharedQueue) SetLimit(limit uint32) { atomic.StoreUint32(&q.shared.limit, limit) }
+func (q *SharedQueue) SetLimit(limit uint32) { sys.Store32(&q.shared.limit, limit) }
 
 // CrossesLimit reports whether taking r must raise the limit event.
 func (q *SharedQueue) CrossesLimit(r *Receive) bool {
@@ -181,7 +181,7 @@ func (s *Supplier) Put(wrid uint64, list []ib.SGE) bool {
 	q := &s.queue
 	for ; atomic.LoadUint32(&s.used[s.next&q.mask]) != 0; s.next++ {
 		word := &q.slot(s.next).word
-		atomic.StoreUint64(word, srqWord(s.next, QueueID(atomic.LoadUint64(word))))
+		sys.Store64(word, srqWord(s.next, QueueID(atomic.LoadUint64(word))))
 	}
 	slot := q.slot(s.next)
 	sys.Release64(&slot.word, atomic.LoadUint64(&slot.word)|uint64(nobody))

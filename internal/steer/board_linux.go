@@ -83,7 +83,7 @@ func (s *steering) PassUnknown(pass bool) {
 	if pass {
 		flag = 1
 	}
-	atomic.StoreUint64(&s.passUnknown, flag)
+	sys.Store64(&s.passUnknown, flag)
 }
 
 func (s *steering) Counts() (counts udp.SteeringCounts) {

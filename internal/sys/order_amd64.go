@@ -2,8 +2,6 @@
 
 package sys
 
-import "sync/atomic"
-
 // x86 keeps stores in order, so a release is a plain store. sync/atomic would use
 // XCHG, which stalls until the reader's core has given up the cache line.
 
@@ -15,9 +13,3 @@ func Release64(p *uint64, v uint64) { *p = v }
 
 // Release8 is Release32 for one byte.
 func Release8(p *byte, v byte) { *p = v }
-
-// Fence orders earlier release stores before later atomic loads.
-func Fence() {
-	var word uint32
-	atomic.StoreUint32(&word, 0)
-}

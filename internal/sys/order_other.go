@@ -18,6 +18,3 @@ func Release8(p *byte, v byte) {
 	atomic.LoadUint32(&word)
 	*p = v
 }
-
-// Fence orders earlier release stores before later atomic loads, as Go's atomics already do.
-func Fence() {}
