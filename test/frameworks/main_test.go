@@ -52,12 +52,22 @@ func (f fabric) received(t *testing.T) (sum traffic) {
 		sum.packets += int(counts.PacketsReceived)
 		sum.bytes += int(counts.BytesReceived)
 		for status, n := range counts.CompletionErrors {
-			if n > 0 && status != "wr_flush_err" && status != "retry_exc_err" { // closing causes the first, and a peer that closes sooner the second
-				t.Errorf("%d requests have ended in %s", n, status)
+			if n > 0 && !comesOfClosing(account, status) {
+				t.Errorf("%d requests have ended in %s: %v", n, status, account.Errors())
 			}
 		}
 	}
 	return sum
+}
+
+func comesOfClosing(account *rig.Account, status string) bool {
+	switch status {
+	case "wr_flush_err", "retry_exc_err": // the second, if the peer closes sooner
+		return true
+	case "loc_prot_err":
+		return onlyUnmappedReceives(account.Errors())
+	}
+	return false
 }
 
 // carries checks that the ports receive, during run, at least what it returns.

@@ -87,6 +87,17 @@ func (a *Account) Counts() ctl.PortCounts {
 	return counts.Ports[0]
 }
 
+// Errors returns the latest failures that the account's daemon has explained.
+func (a *Account) Errors() (explained []ctl.ErrorReport) {
+	a.t.Helper()
+	for line := range strings.Lines(Run(a.t, a.Command(Program(a.t, "cmd/hcactl"), "errors", "--json"))) {
+		var e ctl.ErrorReport
+		Check(a.t, json.Unmarshal([]byte(line), &e))
+		explained = append(explained, e)
+	}
+	return explained
+}
+
 // AwaitTCP waits until a server listens on a TCP port of the machine.
 func (a *Account) AwaitTCP(server *Process, port int) {
 	a.t.Helper()
