@@ -53,8 +53,11 @@ func (e *engine) register(op *operation, data []byte) *region {
 
 // prefersRing reports whether a send is better copied. The two copies overlap, unless both ranks are busy.
 func (e *engine) prefersRing(op *operation, data []byte) bool {
+	if !op.peer.out.open {
+		return false
+	}
 	r := e.cache.find(data, false)
-	return op.peer.out.open && (r == nil || !r.shared && op.header.flags&wholeFlag == 0)
+	return r == nil || !r.shared && op.header.flags&wholeFlag == 0
 }
 
 // offer makes o the packet that offers its message.
