@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,6 +23,7 @@ const plotsName = "plots"
 
 type options struct {
 	runs     int
+	wait     time.Duration
 	newerUCX string
 	publish  bool
 }
@@ -55,6 +57,7 @@ Figures:
 		},
 	}
 	root.Flags().IntVar(&o.runs, "runs", 7, "how many runs of each side must see the same crossing time")
+	root.Flags().DurationVar(&o.wait, "wait", 0, "how long each figure then waits for as many runs at another crossing time")
 	root.Flags().StringVar(&o.newerUCX, "newer-ucx", "", "compare with this `ucx_perftest` too, such as conda-forge's")
 	root.Flags().BoolVar(&o.publish, "publish", false, "write the figures into "+page+`, and with none or "`+plotsName+`" named draw its plots, which needs gnuplot`)
 	root.AddCommand(&cobra.Command{
@@ -75,19 +78,19 @@ func (o *options) compare(ctx context.Context, names []string, out io.Writer) er
 	if err := t.build(); err != nil {
 		return err
 	}
-	var results []result
+	results := map[string][]result{}
 	rows := []string{"figure\tcrossing\truns\tsofthca\tpeer\t\tratio\ttarget\t"}
 	for _, f := range figures {
 		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) || f.peer.name == newerUCXName && o.newerUCX == "" {
 			continue
 		}
 		_, _ = fmt.Fprintln(os.Stderr, "measuring", f.name)
-		groups, err := alternate(t, f, o.runs)
+		groups, err := alternate(t, f, o.runs, o.wait)
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.name, err)
 		}
 		for _, g := range groups {
-			results, rows = append(results, result{f, g}), append(rows, result{f, g}.plainRow())
+			results[f.name], rows = append(results[f.name], result{f, g}), append(rows, result{f, g}.plainRow())
 		}
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

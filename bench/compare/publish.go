@@ -10,7 +10,7 @@ import (
 const (
 	page       = "docs/performance.md"
 	imagesDir  = "docs/images"
-	tableStart = "| Figure | Cores | softhca | Peer | Ratio | Target |\n|---|---|---|---|---|---|\n"
+	tableStart = "| Figure | Peer | Unit | Near | Ratio | Far | Ratio | Target |\n|---|---|---|---|---|---|---|---|\n"
 	// farFrom is the crossing time, in µs, from which the cores count as far apart.
 	farFrom = 0.15
 )
@@ -44,16 +44,28 @@ func (r result) plainRow() string {
 		median(r.group.ours), r.unit, median(r.theirs), r.peer.name, r.ratio(), target, verdict)
 }
 
-func (r result) pageRow() string {
-	target, met := r.goal()
-	ratio, cores := short(r.ratio()), "near"
-	if !met {
+// pageCells returns both medians, and their ratio.
+func (r result) pageCells() string {
+	ratio := short(r.ratio())
+	if _, met := r.goal(); !met {
 		ratio = "**" + ratio + "**"
 	}
-	if r.crossing >= farFrom {
-		cores = "far"
+	return fmt.Sprintf("%s : %s | %s", short(median(r.group.ours)), short(median(r.theirs)), ratio)
+}
+
+// pageRow shows the results of one figure: for each distance of the cores, that with the most runs.
+func pageRow(results []result) string {
+	near, far := "|", "|"
+	for _, r := range slices.SortedFunc(slices.Values(results), func(a, b result) int { return a.runs() - b.runs() }) {
+		if r.crossing < farFrom {
+			near = r.pageCells()
+		} else {
+			far = r.pageCells()
+		}
 	}
-	return fmt.Sprintf("| %s | %s | %s %s | %s %s | %s | %s |\n", r.name, cores, short(median(r.group.ours)), r.unit, r.peer.name, short(median(r.theirs)), ratio, target)
+	f := results[0]
+	target, _ := f.goal()
+	return fmt.Sprintf("| %s | %s | %s | %s | %s | %s |\n", f.name, f.peer.name, f.unit, near, far, target)
 }
 
 // short gives three digits, and no exponent.
@@ -65,7 +77,7 @@ func short(x float64) string {
 }
 
 // publish replaces the rows of the page's table that results have measured again.
-func publish(results []result) error {
+func publish(results map[string][]result) error {
 	text, err := os.ReadFile(page)
 	if err != nil {
 		return fmt.Errorf("%w; run this from the top of the checkout", err)
@@ -77,16 +89,13 @@ func publish(results []result) error {
 	old, after, _ := strings.Cut("\n"+rest, "\n\n")
 	var rows strings.Builder
 	for _, f := range figures {
-		if !slices.ContainsFunc(results, func(r result) bool { return r.name == f.name }) {
-			for row := range strings.Lines(old + "\n") {
-				if strings.HasPrefix(row, "| "+f.name+" |") {
-					rows.WriteString(row)
-				}
-			}
+		if measured := results[f.name]; len(measured) > 0 {
+			rows.WriteString(pageRow(measured))
+			continue
 		}
-		for _, r := range results {
-			if r.name == f.name {
-				rows.WriteString(r.pageRow())
+		for row := range strings.Lines(old + "\n") {
+			if strings.HasPrefix(row, "| "+f.name+" |") {
+				rows.WriteString(row)
 			}
 		}
 	}
