@@ -85,7 +85,7 @@ func TestKilledPosterBlocksNoBystander(t *testing.T) {
 		var cutShort int
 		for range rounds {
 			victim, s := c.newVictim()
-			c.strike(victim, s, syscall.SIGKILL, victim.awaitExit)
+			c.strike(victim, s, syscall.SIGKILL, func() { victim.AwaitExit() })
 
 			check(t, await(t, "the move to ERR", begin(func() error {
 				return s.qp.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState)

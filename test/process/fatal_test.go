@@ -67,7 +67,7 @@ func testFatalEvent(t *testing.T, d *daemon, sig syscall.Signal) {
 	wantError(t, errorOf(srq.PostRecv(verbs.RecvWR{})), syscall.ENODEV, "gone")
 
 	// The old device is still open, and stays dead.
-	d.awaitExit()
+	d.AwaitExit()
 	startDaemonAt(t, d.socket).wantServing()
 	wantError(t, errorOf(e.dev.AllocPD()), syscall.ENODEV, "gone")
 }

@@ -121,7 +121,7 @@ func TestHcadOutlivesItsLog(t *testing.T) {
 	d := &daemon{start(t, cmd), socket}
 	check(t, w.Close())
 	eventually(t, "the daemon", func() bool {
-		return d.hasExited() || errorOf(verbs.Devices(t.Context(), &verbs.Config{Socket: socket})) == nil
+		return d.Exited() || errorOf(verbs.Devices(t.Context(), &verbs.Config{Socket: socket})) == nil
 	})
 	d.wantServing()
 }

@@ -164,9 +164,9 @@ func testRandomKills(t *testing.T, d *daemon, direct bool) {
 		sent += bystanderShare
 		victim.say("send-with-alarm", 1<<40, int(syscall.SIGKILL), 1+random.IntN(latestKill>>random.IntN(6)))
 		l.harry(victim)
-		victim.awaitExit()
-		if status := victim.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGKILL {
-			t.Fatalf("round %d: the victim ended with %v", round, victim.cmd.ProcessState)
+		victim.AwaitExit()
+		if status := victim.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGKILL {
+			t.Fatalf("round %d: the victim ended with %v", round, victim.ProcessState)
 		}
 		if victim.qp.Explain() == nil {
 			t.Fatalf("round %d: its peer has no explanation", round)

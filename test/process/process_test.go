@@ -10,19 +10,17 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/softhca/softhca/test/rig"
 )
 
-// process is a running child, which is killed when its test ends.
+// process is a child that a test talks to, line by line.
 type process struct {
+	*rig.Process
 	t              *testing.T
-	cmd            *exec.Cmd
 	pid            int
 	stdin          *os.File
 	stdout, stderr output
-	exited         chan struct{}
 }
 
 // output keeps all that a child has written, so that the child never blocks.
@@ -33,7 +31,7 @@ type output struct {
 
 func start(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
-	p := &process{t: t, cmd: cmd, exited: make(chan struct{})}
+	p := &process{t: t}
 	if cmd.Stdin == nil {
 		r, w, err := os.Pipe()
 		check(t, err)
@@ -44,25 +42,18 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
-	cmd.Stdout, cmd.WaitDelay = &p.stdout, time.Second
+	cmd.Stdout = &p.stdout
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}
-	// It behaves alike with and without a terminal, and goes even if the tests crash.
-	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Pdeathsig = true, syscall.SIGKILL
-	check(t, cmd.Start())
-	p.pid = cmd.Process.Pid
-	go func() {
-		defer close(p.exited)
-		_ = cmd.Wait() // ProcessState has the outcome
-	}()
+	cmd.SysProcAttr.Setsid = true // it behaves alike with and without a terminal
 	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		<-p.exited
 		if text := p.stderr.String(); t.Failed() && text != "" {
 			t.Logf("%s (pid %d) wrote:\n%s", filepath.Base(cmd.Path), p.pid, text)
 		}
 	})
+	p.Process = rig.Start(t, cmd)
+	p.pid = cmd.Process.Pid
 	return p
 }
 
@@ -80,23 +71,14 @@ func (p *process) say(words ...any) {
 	check(p.t, err)
 }
 
-func (p *process) hasExited() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
-
 // line returns the next line of one of p's outputs.
 func (p *process) line(o *output) (line string) {
 	p.t.Helper()
 	eventually(p.t, fmt.Sprint("a line from pid ", p.pid), func() (found bool) {
-		exited := p.hasExited()
+		exited := p.Exited()
 		line, _, found = strings.Cut(o.String()[o.read:], "\n")
 		if !found && exited {
-			p.t.Fatalf("pid %d ended early: %v", p.pid, p.cmd.ProcessState)
+			p.t.Fatalf("pid %d ended early: %v", p.pid, p.ProcessState)
 		}
 		return found
 	})
@@ -117,7 +99,7 @@ func (p *process) expect(prefix string) string {
 
 func (p *process) signal(s syscall.Signal) {
 	p.t.Helper()
-	check(p.t, p.cmd.Process.Signal(s))
+	check(p.t, p.Cmd.Process.Signal(s))
 }
 
 func (p *process) stop() {
@@ -134,19 +116,13 @@ func (p *process) awaitStop() {
 func (p *process) kill() {
 	p.t.Helper()
 	p.signal(syscall.SIGKILL)
-	p.awaitExit()
-}
-
-func (p *process) awaitExit() {
-	p.t.Helper()
-	eventually(p.t, fmt.Sprint("the end of pid ", p.pid), p.hasExited)
+	p.AwaitExit()
 }
 
 func (p *process) wantExit(status int) {
 	p.t.Helper()
-	p.awaitExit()
-	if p.cmd.ProcessState.ExitCode() != status {
-		p.t.Fatalf("%q: %v; want status %d", p.cmd.Args, p.cmd.ProcessState, status)
+	if p.AwaitExit() != status {
+		p.t.Fatalf("%q: %v; want status %d", p.Args, p.ProcessState, status)
 	}
 }
 
