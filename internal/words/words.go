@@ -4,6 +4,7 @@ package words
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -41,6 +42,16 @@ func Unknown(what, word string, valid []string) error {
 		choice = fmt.Sprintf(" (there are %s)", strings.Join(valid, ", "))
 	}
 	return errs.Invalid("there is no %s %q; the nearest is %q%s", what, word, nearest(word, valid), choice)
+}
+
+// Switch reads on or off, true or false, 1 or 0, whatever the letter case and the spaces around.
+func Switch(text string) (on, ok bool) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if text == "on" || text == "off" {
+		return text == "on", true
+	}
+	on, err := strconv.ParseBool(text)
+	return on, err == nil
 }
 
 func nearest(word string, valid []string) (best string) {

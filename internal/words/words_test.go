@@ -37,6 +37,20 @@ func TestFind(t *testing.T) {
 	}
 }
 
+func TestSwitch(t *testing.T) {
+	for want, texts := range map[[2]bool][]string{
+		{true, true}:   {"on", " ON\n", "tRue", "1"},
+		{false, true}:  {"off", "\tOff ", "FALSE", "0"},
+		{false, false}: {"", " ", "of", "2"},
+	} {
+		for _, text := range texts {
+			if on, ok := words.Switch(text); [2]bool{on, ok} != want {
+				t.Errorf("%q gives %v, %v; want %v", text, on, ok, want)
+			}
+		}
+	}
+}
+
 func TestKind(t *testing.T) {
 	for text, want := range map[string][2]string{
 		"":                   {"", ""},
