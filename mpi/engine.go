@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -189,6 +190,10 @@ func (e *engine) open() error {
 		return err
 	}
 	if e.words, err = e.allocate(maxFlying*8, verbs.AccessLocalWrite); err != nil {
+		return err
+	}
+	// A rank cannot do without these, and later its buffers may fill the memlock limit.
+	if err = cmp.Or(e.addChunks(), e.addCells()); err != nil {
 		return err
 	}
 	srq, err := e.pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: sharedBuffers})

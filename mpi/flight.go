@@ -26,6 +26,7 @@ type wire struct {
 	flights      []*flight // by id, from 1
 	spareFlights []*flight
 	spareChunks  []*chunk
+	noMoreChunks bool
 	flying       int
 }
 
@@ -50,7 +51,15 @@ type flight struct {
 
 // hasRoom reports whether p is connected, and n requests can be posted to it.
 func (e *engine) hasRoom(p *peer, n int) bool {
-	return p.state == connected && (e.fits(p, n) || e.reap() && e.fits(p, n))
+	return p.state == connected && (e.fits(p, n) || e.reap() && e.fits(p, n)) && (len(e.spareChunks) >= n || e.findChunks(n))
+}
+
+// findChunks reports whether n can be made spare. At the memlock limit, requests wait for those in flight.
+func (e *engine) findChunks(n int) bool {
+	if e.reap(); len(e.spareChunks) < n && !e.noMoreChunks {
+		e.noMoreChunks = e.addChunks() != nil
+	}
+	return len(e.spareChunks) >= n
 }
 
 func (e *engine) fits(p *peer, n int) bool {
@@ -67,30 +76,23 @@ func (e *engine) newFlight() *flight {
 	return e.flights[len(e.flights)-1]
 }
 
-// withChunk returns a flight whose chunk is the list of the next request, n bytes long.
+// withChunk returns a flight whose chunk is the list of the next request, n bytes long. There must be room for that.
 func (e *engine) withChunk(n int) *flight {
-	if len(e.spareChunks) == 0 {
-		e.reap()
-	}
-	if len(e.spareChunks) == 0 {
-		e.addChunks()
-	}
 	f, last := e.newFlight(), len(e.spareChunks)-1
 	f.chunk, e.spareChunks = e.spareChunks[last], e.spareChunks[:last]
 	e.setList(verbs.SGE{Addr: f.chunk.sge.Addr, Length: uint32(n), LKey: f.chunk.sge.LKey})
 	return f
 }
 
-func (e *engine) addChunks() {
+func (e *engine) addChunks() error {
 	mr, err := e.allocate(chunksPerMR*chunkSize, verbs.AccessLocalWrite)
 	if err != nil {
-		e.broke(err)
-		e.spareChunks = append(e.spareChunks, &chunk{bytes: make([]byte, chunkSize)}) // nothing is posted any more
-		return
+		return err
 	}
 	for at := 0; at < chunksPerMR*chunkSize; at += chunkSize {
 		e.spareChunks = append(e.spareChunks, &chunk{mr.Bytes()[at:][:chunkSize], mr.SGE(at, chunkSize)})
 	}
+	return nil
 }
 
 func (e *engine) setList(sge verbs.SGE) {

@@ -90,13 +90,20 @@ func plus(a verbs.RemoteAddr, n int) verbs.RemoteAddr {
 // cells is the next that is free.
 type cells cell
 
-func (e *engine) giveCell(p *peer) (err error) {
+func (e *engine) addCells() error {
+	mr, err := e.allocate(cellsPage, verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
+	if err == nil {
+		e.cells = cells{mr: mr}
+	}
+	return err
+}
+
+func (e *engine) giveCell(p *peer) error {
 	if p.cell.mr != nil {
 		return nil
 	}
-	if e.cells.mr == nil || e.cells.offset == cellsPage {
-		e.cells.offset = 0
-		if e.cells.mr, err = e.allocate(cellsPage, verbs.AccessLocalWrite|verbs.AccessRemoteWrite); err != nil {
+	if e.cells.offset == cellsPage {
+		if err := e.addCells(); err != nil {
 			return err
 		}
 	}

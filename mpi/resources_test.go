@@ -135,6 +135,46 @@ func TestIdleRegistrationsGiveWayUnderMemlock(t *testing.T) {
 	})
 }
 
+// limited gives each of two ranks a host of its own, with a memlock limit.
+func limited(t *testing.T, limit uint64) *mpi.Config {
+	var cfg mpi.Config
+	for range 2 {
+		cfg.Devices = append(cfg.Devices, verbstest.NewRoCE(t, &hca.Config{Memlock: limit}).Open(""))
+	}
+	return &cfg
+}
+
+func TestPacketsWaitForEachOtherUnderMemlock(t *testing.T) {
+	const count, size = 500, 512
+	duet(t, limited(t, mib), func(c *mpi.Comm) {
+		var sends []mpi.Request
+		for i := range count {
+			sends = append(sends, mpi.Isend(c, content(i, size), 1, 0))
+		}
+		sure(mpi.WaitAll(sends...))
+	}, func(c *mpi.Comm) {
+		for i, buf := 0, make([]byte, size); i < count; i++ {
+			got(mpi.Recv(c, buf, 0, 0))
+			holds(buf, i)
+		}
+	})
+}
+
+func TestRanksTalkWithTheMemlockLimitFull(t *testing.T) {
+	play(t, 2, limited(t, mib), func(c *mpi.Comm) {
+		for size := mib; size > 0; {
+			if _, err := mpi.Alloc[byte](c, size); err != nil {
+				size /= 2
+			}
+		}
+		for _, size := range []int{8, 4 * kib, mib} {
+			buf, other := make([]byte, size), 1-c.Rank()
+			got(mpi.Sendrecv(c, content(c.Rank(), size), other, 0, buf, other, 0))
+			holds(buf, other)
+		}
+	})
+}
+
 func TestCompleteRequestsCanBeCollectedAfterTheEnd(t *testing.T) {
 	var requests [2][]mpi.Request
 	play(t, 2, nil, func(c *mpi.Comm) {
