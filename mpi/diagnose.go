@@ -73,6 +73,9 @@ func (e *engine) describe(s *sleeper) (c stall.Call) {
 			c.Collective, c.Context, c.Sequence = agreement(plan.header.check).String(), plan.header.context, uint32(plan.header.tag)
 		}
 	}
+	if err := e.unheardError(); err != nil {
+		c.Detail += fmt.Sprintf(" (%v)", err)
+	}
 	return c
 }
 

@@ -89,6 +89,7 @@ type engine struct {
 	atomics    pool[pendingAtomic]
 	schedules  []*schedule
 	requests   uint64 // so far
+	unheard    unheard
 	scratch    scratch
 
 	polls          uint64

@@ -167,3 +167,39 @@ func TestSettingsFromTheEnvironment(t *testing.T) {
 		})
 	}
 }
+
+func TestErrorsThatNobodyWaitsFor(t *testing.T) {
+	buf := func() []byte { return make([]byte, 4) }
+	for name, test := range map[string]struct {
+		first, second func(c *mpi.Comm)
+		kind          error
+		words         string
+	}{
+		"refused":    {func(c *mpi.Comm) { mpi.Isend(c, buf(), 7, 0) }, func(c *mpi.Comm) { awaitCue(c, 0) }, errInvalid, "destination is 7"},
+		"collective": {func(c *mpi.Comm) { mpi.Ibcast(c, buf(), 7) }, func(*mpi.Comm) {}, errInvalid, "root is 7"},
+		"truncated": {
+			func(c *mpi.Comm) { mpi.Irecv(c, buf()[:1], 1, 0); cue(c, 1) },
+			func(c *mpi.Comm) { awaitCue(c, 0); sure(mpi.Send(c, buf(), 0, 0)) }, mpi.ErrTruncate, "truncated",
+		},
+		"persistent": {
+			func(c *mpi.Comm) { sure(got(mpi.RecvInit(c, buf()[:1], 1, 0)).Start()) },
+			func(c *mpi.Comm) { sure(mpi.Send(c, buf(), 0, 0)) }, mpi.ErrTruncate, "truncated",
+		},
+		"after many that were heard": {func(c *mpi.Comm) {
+			for range 200 {
+				failsWith(mpi.WaitAll(mpi.Isend(c, buf(), 8, 0)), errInvalid)
+			}
+			mpi.Isend(c, buf(), 9, 0).Free()
+			mpi.Isend(c, buf(), 7, 0)
+		}, func(*mpi.Comm) {}, errInvalid, "destination is 7"},
+		"behind a deadlock": {
+			func(c *mpi.Comm) { mpi.Isend(c, buf(), 1, -5); awaitCue(c, 1) },
+			func(c *mpi.Comm) { awaitCue(c, 0) }, mpi.ErrDeadlock, "tag is -5",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := outcomeOf(t, 2, nil, func(c *mpi.Comm) { [...]func(*mpi.Comm){test.first, test.second}[c.Rank()](c) })
+			outside(t, func() { failsWith(err, test.kind, "rank 0: a request has failed, and was never waited for", test.words) })
+		})
+	}
+}

@@ -174,7 +174,8 @@ func (p *process) release() (err error) {
 }
 
 // Finalize waits until all ranks have called it, and releases the rank's resources (MPI_Finalize). Call it on
-// what Init returned. If the rank has failed it returns why, and the launcher ends the job when the process exits.
+// what Init returned. If the rank has failed, or a request that nobody has waited for, it returns why, and the launcher
+// ends the job when the process exits.
 //
 // The ranks of a [Run] need not call it: there it does nothing. Nor does it when a panic runs it as a
 // deferred call, so that the panic is printed and ends the job.

@@ -156,6 +156,8 @@ func (e *engine) finish(op *operation) {
 	}
 	if op.detached {
 		e.discard(op)
+	} else if op.err != nil && op.active {
+		e.unheard.add(Request{e, op, op.serial})
 	}
 	if e.sleepers.head != nil {
 		e.woken.Broadcast()

@@ -22,7 +22,11 @@ func (e *engine) request(op *operation, err error) Request {
 		e.nudge()
 	}
 	op.active = true
-	return e.handleOf(op)
+	r := e.handleOf(op)
+	if op.err != nil {
+		e.unheard.add(r)
+	}
+	return r
 }
 
 func (e *engine) handleOf(op *operation) Request {

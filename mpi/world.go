@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -76,6 +77,10 @@ func (e *engine) obey(ctx context.Context) {
 
 // finalize returns once all ranks have called it, and nothing that they need is left to send.
 func (e *engine) finalize(world *Comm) error {
+	var err error
+	if e.locked(func() { err = e.unheardError() }); err != nil { // other ranks may be waiting for that request
+		return err
+	}
 	if err := world.detachBuffer(false); err != nil {
 		return err
 	}
@@ -83,7 +88,7 @@ func (e *engine) finalize(world *Comm) error {
 		return err
 	}
 	e.lock()
-	err := e.await(nil, e.drained)
+	err = cmp.Or(e.await(nil, e.drained), e.unheardError())
 	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
 		if l.item.header.flags&readyFlag != 0 {
 			err = e.notReady(l.item)
