@@ -163,6 +163,7 @@ func (d *Device) Close() error {
 	revoked := d.client.Call(ctl.OpClose, nil) == nil
 	for mr := range d.mrs {
 		mr.current.Load().unpin(revoked)
+		mr.forgetMemory()
 	}
 	for ch := range d.channels {
 		ch.stop()

@@ -13,7 +13,8 @@ type MR struct {
 	current atomic.Pointer[registration]
 }
 
-// Bytes returns the region's memory. That of AllocMR must not be touched after Close.
+// Bytes returns the region's memory, or nil once the region or its device is closed.
+// Memory from AllocMR is gone by then, and an earlier result must not be touched.
 func (mr *MR) Bytes() []byte { return mr.current.Load().pin.Bytes() }
 
 // Addr returns the address by which work requests name the region's first byte.
@@ -38,12 +39,12 @@ func (mr *MR) SGE(off, n int) SGE {
 // Remote returns what a peer needs to reach the region.
 func (mr *MR) Remote() RemoteRegion {
 	r := mr.current.Load()
-	return RemoteRegion{Addr: r.addr, Length: r.pin.Region().Length, RKey: r.keys.RKey}
+	return RemoteRegion{Addr: r.addr, Length: r.length, RKey: r.keys.RKey}
 }
 
 // Load64 reads the word at offset off, which must be aligned to 8 bytes in memory.
 // It is the legal way to poll on memory: once it shows the final word of an RDMA
-// write, the rest of that write is in place.
+// write, the rest of that write is in place. It panics if the region has no such word, or is closed.
 func (mr *MR) Load64(off int) uint64 {
 	value := mr.word(off).Load()
 	raceObserve()
@@ -51,10 +52,10 @@ func (mr *MR) Load64(off int) uint64 {
 }
 
 // Store64 writes the word at offset off in one piece, after all earlier stores.
-// A peer that reads the new value can then read what they stored.
+// A peer that reads the new value can then read what they stored. It panics as Load64 does.
 func (mr *MR) Store64(off int, value uint64) {
 	raceObserve()
-	mr.word(off).Store(value)
+	mr.word(off).Swap(value) // under the race detector, a later load could overtake a Store
 }
 
 func (mr *MR) word(off int) *atomic.Uint64 {
@@ -66,6 +67,9 @@ func (mr *MR) word(off int) *atomic.Uint64 {
 }
 
 func (mr *MR) noWord(off int) {
+	if mr.current.Load().pin == noMemory {
+		panic(fmt.Sprintf("verbs: the region at %#x is closed, or its device is, so it has no word to load or store", mr.Addr()))
+	}
 	panic(fmt.Sprintf("verbs: offset %d is not that of an aligned 8-byte word in the region of %d B at %#x",
-		off, len(mr.Bytes()), mr.current.Load().addr))
+		off, len(mr.Bytes()), mr.Addr()))
 }

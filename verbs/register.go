@@ -23,10 +23,10 @@ type MRAttr struct {
 
 // registration is a region's memory and keys, which Rereg replaces.
 type registration struct {
-	pd   *PD
-	pin  *memreg.Pin
-	addr uint64
-	keys ctl.Keys
+	pd           *PD
+	pin          *memreg.Pin
+	addr, length uint64
+	keys         ctl.Keys
 	// touchable is what this process's posters may copy themselves. Memory on demand may
 	// have holes, which must fail a request and not the program, so that is left to the daemon.
 	touchable []byte
@@ -109,7 +109,7 @@ func (pd *PD) register(attr MRAttr, pin func() (*memreg.Pin, error), replaces ct
 		r.pin.Release()
 		return nil, pd.ifClosed(err, errPDClosed)
 	}
-	r.addr = region.Addr
+	r.addr, r.length = region.Addr, region.Length
 	if region.Shared || attr.Access&AccessOnDemand == 0 {
 		r.touchable = r.pin.Bytes()
 	}
@@ -177,7 +177,20 @@ func (mr *MR) Close() error {
 	}
 	d := mr.device
 	destroy := func() error { return mr.current.Load().deregister() }
-	return d.failed(mr.close(destroy, func() { d.locked(func() { delete(d.mrs, mr) }) }), "close region")
+	return d.failed(mr.close(destroy, func() {
+		mr.forgetMemory()
+		d.locked(func() { delete(d.mrs, mr) })
+	}), "close region")
+}
+
+// noMemory is the pin of a closed region. It has no words, so Load64 needs no check of its own.
+var noMemory = new(memreg.Pin)
+
+// forgetMemory leaves a closed region its keys and its address, but no way to memory that may be unmapped.
+func (mr *MR) forgetMemory() {
+	r := *mr.current.Load()
+	r.pin, r.touchable = noMemory, nil
+	mr.current.Store(&r)
 }
 
 // deregister ends the registration, unless a live daemon refuses.

@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -108,6 +109,7 @@ func TestUseAfterClose(t *testing.T) {
 			ch, err := a.Device.CreateCompChannel()
 			w.ok(err)
 			wr, wcs := a.small(write), make([]verbs.WC, 1)
+			remote, sge := a.MR.Remote(), a.MR.SGE(8, 8)
 			if whole {
 				w.ok(a.Device.Close())
 				w.is(errOf(a.Device.AllocPD()), os.ErrClosed)
@@ -117,6 +119,15 @@ func TestUseAfterClose(t *testing.T) {
 			}
 			for _, object := range []io.Closer{a.QP, a.MR, a.CQ, ch, a.PD} {
 				w.ok(object.Close())
+			}
+			w.equal("whether Bytes is nil", a.MR.Bytes() == nil, true)
+			w.equal("the stale remote form", a.MR.Remote(), remote)
+			w.equal("a stale entry", a.MR.SGE(8, 8), sge)
+			for _, touch := range []func(){func() { a.MR.Load64(0) }, func() { a.MR.Store64(0, 1) }} {
+				func() {
+					defer func() { w.says(fmt.Sprint(recover()), "is closed") }()
+					touch()
+				}()
 			}
 			for call, err := range map[string]error{
 				"PostSend":   errOf(a.QP.PostSend(wr)),
