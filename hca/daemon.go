@@ -74,6 +74,9 @@ func (d *Daemon) Socket() string { return d.listener.path }
 
 // Close stops the daemon and removes its socket. Clients that are still attached get errors.
 func (d *Daemon) Close() error {
+	if d == nil {
+		return nil
+	}
 	d.closing.Do(func() {
 		d.stopping.Store(true)
 		d.bell.Signal(1)

@@ -12,5 +12,5 @@
 // For a plain stream of bytes, [Dial] and [ListenStream] give a [net.Conn].
 //
 // Errors match an errno with [errors.Is], and say in words what was wrong. All
-// methods are safe for concurrent use.
+// methods are safe for concurrent use, and closing the nil that a failed call returns is harmless.
 package rdmacm

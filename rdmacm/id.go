@@ -205,6 +205,9 @@ func (id *ID) Err() error {
 // Close releases the identifier and its queue pair (rdma_destroy_id). It rejects a request
 // that has not been answered, and disconnects a connection without waiting for the peer.
 func (id *ID) Close() error {
+	if id == nil {
+		return nil
+	}
 	id.changing.Lock()
 	defer id.changing.Unlock()
 	if id.closed {

@@ -101,6 +101,9 @@ func (id *ID) announce() {
 
 // Close stops listening, and rejects the requests that have not been taken. Connections stay.
 func (l *Listener) Close() error {
+	if l == nil {
+		return nil
+	}
 	err := l.id.Close()
 	l.id.mu.Lock()
 	requests := l.id.requests

@@ -183,6 +183,9 @@ func (c *Conn) reach(s stage) {
 // so the process can exit at once. It needs no Read by the peer, ignores deadlines, and gives
 // up after 30 seconds. It fails if data may be lost, unless the peer has closed first.
 func (c *Conn) Close() error {
+	if c == nil {
+		return nil
+	}
 	c.mu.Lock()
 	if c.closed() {
 		c.mu.Unlock()

@@ -147,6 +147,9 @@ func (l *StreamListener) Addr() net.Addr { return Addr{l.requests.Addr()} }
 
 // Close stops listening, and resets the streams that have not been accepted. The others stay.
 func (l *StreamListener) Close() error {
+	if l == nil {
+		return nil
+	}
 	l.close()
 	l.working.Wait()
 	return l.requests.Close()

@@ -41,10 +41,10 @@ func (pd *PD) CreateAHFromWC(wc *WC, buf []byte, port int) (*AH, error) {
 }
 
 func (d *Device) replyPath(wc *WC, buf []byte, port int) (AHAttr, error) {
-	request := ctl.ReplyPath{Port: int64(port), SLID: wc.SLID, SL: wc.SL, HasGRH: wc.Flags&WCGRH != 0}
-	if wc.Status != StatusSuccess || wc.SrcQPN == 0 {
+	if wc == nil || wc.Status != StatusSuccess || wc.SrcQPN == 0 {
 		return AHAttr{}, errs.Invalid("it is not that of a datagram that was received")
 	}
+	request := ctl.ReplyPath{Port: int64(port), SLID: wc.SLID, SL: wc.SL, HasGRH: wc.Flags&WCGRH != 0}
 	if len(buf) >= len(request.GRH) {
 		copy(request.GRH[:], buf)
 	}

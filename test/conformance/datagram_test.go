@@ -152,7 +152,9 @@ func replyArrives(w *world, a, b *end) {
 			w.is(errOf(b.PD.CreateAHFromWC(&wc, b.MR.Bytes()[:39], 1)), syscall.EINVAL, "GRH")
 		}
 	}
-	w.is(errOf(b.PD.CreateAHFromWC(&verbs.WC{}, b.MR.Bytes(), 1)), syscall.EINVAL, "not that of a datagram")
+	for _, wc := range []*verbs.WC{{}, nil} {
+		w.is(errOf(b.PD.CreateAHFromWC(wc, b.MR.Bytes(), 1)), syscall.EINVAL, "not that of a datagram")
+	}
 }
 
 func eachMemberGetsOneCopy(w *world, a, b *end) {
