@@ -76,6 +76,10 @@ func (s *schedule) own(given []byte, parts *blocks) []byte {
 		return block
 	}
 	size := s.element.size
-	s.require(len(given) == len(block), "the rank's own buffer has %d elements, and its block %d", len(given)/size, len(block)/size)
+	if parts.varied {
+		s.require(len(given) == len(block), "the rank's own buffer has %d elements, and its count is %d", len(given)/size, len(block)/size)
+	} else {
+		s.require(len(given) == len(block), "the rank's own buffer has %d elements, so the buffer for all ranks needs %d", len(given)/size, len(given)/size*s.size)
+	}
 	return given
 }

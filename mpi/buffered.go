@@ -1,7 +1,7 @@
 package mpi
 
 // BsendOverhead is the space that each buffered message takes besides its data (MPI_BSEND_OVERHEAD).
-const BsendOverhead = messageCost
+const BsendOverhead = 128
 
 // attachment is the space for buffered sends.
 type attachment struct {

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/words"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -37,8 +37,8 @@ type Config struct {
 	RemoteEagerLimit int // HCAMPI_REMOTE_EAGER_LIMIT
 	// Rings is how many busy peers on this host may write their messages straight into the rank's memory: 16 by default.
 	Rings int // HCAMPI_RINGS
-	// Cache is how many bytes stay registered after their transfers, and so alive: 256 MiB by default.
-	Cache int // HCAMPI_CACHE
+	// CacheLimit is how many bytes stay registered after their transfers, and so alive: 256 MiB by default.
+	CacheLimit int // HCAMPI_CACHE_LIMIT
 
 	// NoProgress leaves transfers to the program's own calls.
 	NoProgress bool // HCAMPI_PROGRESS=false
@@ -71,7 +71,7 @@ func (c *Config) settle() (s Config, err error) {
 		{&s.EagerLimit, "HCAMPI_EAGER_LIMIT", 16 << 10, maxEager},
 		{&s.RemoteEagerLimit, "HCAMPI_REMOTE_EAGER_LIMIT", 64 << 10, maxEager},
 		{&s.Rings, "HCAMPI_RINGS", 16, 1 << 10},
-		{&s.Cache, "HCAMPI_CACHE", 256 << 20, 1 << 40},
+		{&s.CacheLimit, "HCAMPI_CACHE_LIMIT", 256 << 20, 1 << 40},
 	} {
 		set, err := limitFromEnvironment(limit.variable)
 		if err != nil {
@@ -106,16 +106,13 @@ func limitFromEnvironment(variable string) (int, error) {
 }
 
 func switchFromEnvironment(variable string, usual bool) (bool, error) {
-	switch text := setting(variable); text {
-	case "":
+	text := setting(variable)
+	on, ok := words.Switch(text)
+	switch {
+	case text == "":
 		return usual, nil
-	case "on", "off":
-		return text == "on", nil
-	default:
-		on, err := strconv.ParseBool(text)
-		if err != nil {
-			return false, invalid("%s is %q; it must be true or false", variable, os.Getenv(variable))
-		}
-		return on, nil
+	case !ok:
+		return false, invalid("%s is %q; it must be true or false", variable, os.Getenv(variable))
 	}
+	return on, nil
 }

@@ -215,7 +215,7 @@ func (e *engine) dial(p *peer) (*rdmacm.ID, *verbs.QP, error) {
 		err = nil
 	default:
 		// Its own words tell how to start a server.
-		err = errs.New(err, "it refuses a connection at %s; it has ended, or is built with another release, or uses another daemon that lacks --listen", address)
+		err = errs.New(err, "it refuses a connection at %s, so it has probably ended; one that still runs is of another release, or on a separate daemon with no --listen", address)
 	}
 	return id, nil, err
 }

@@ -13,4 +13,5 @@
 //
 // Calls return errors (MPI_ERRORS_RETURN). A bad argument matches EINVAL, and changes
 // nothing. After [ErrAborted], [ErrDeadlock] or [ErrDisagree] the rank's calls all fail.
+// A nil handle, such as [Comm.Split] and [Improbe] can return, may be freed; any other use panics.
 package mpi

@@ -175,7 +175,7 @@ func (e *engine) open() error {
 	if e.pd, err = keep(e, pd, err); err != nil {
 		return err
 	}
-	e.cache.pd, e.cache.limit = e.pd, e.Cache
+	e.cache.pd, e.cache.limit = e.pd, e.CacheLimit
 	channel, err := e.device.CreateCompChannel()
 	if e.channel, err = keep(e, channel, err); err != nil {
 		return err

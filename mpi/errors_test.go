@@ -4,6 +4,7 @@ package mpi_test
 
 import (
 	"bytes"
+	"errors"
 	"strings"
 	"syscall"
 	"testing"
@@ -124,6 +125,13 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 	for _, ranks := range []int{-1, 0, 2049} {
 		outside(t, func() { failsWith(outcomeOf(t, ranks, nil, func(*mpi.Comm) {}), errInvalid, "1 to 2048") })
 	}
+	outside(t, func() { failsWith(mpi.Run(t.Context(), 1, nil, nil), errInvalid, "needs a function") })
+}
+
+func TestNilHandlesCanBeFreed(t *testing.T) {
+	outside(t, func() {
+		sure(errors.Join((*mpi.Comm)(nil).Free(), (*mpi.Win[int])(nil).Free(), (*mpi.File)(nil).Close()))
+	})
 }
 
 func TestSettingsFromTheEnvironment(t *testing.T) {
@@ -159,7 +167,7 @@ func TestSettingsFromTheEnvironment(t *testing.T) {
 		})
 	}
 	for variable, value := range map[string]string{
-		"HCAMPI_EAGER_LIMIT": "Lots", "HCAMPI_REMOTE_EAGER_LIMIT": "-5", "HCAMPI_CACHE": "1 2", "HCAMPI_RINGS": "on", "HCAMPI_PROGRESS": "2", "HCAMPI_TRACE": "Maybe",
+		"HCAMPI_EAGER_LIMIT": "Lots", "HCAMPI_REMOTE_EAGER_LIMIT": "-5", "HCAMPI_CACHE_LIMIT": "1 2", "HCAMPI_RINGS": "on", "HCAMPI_PROGRESS": "2", "HCAMPI_TRACE": "Maybe",
 	} {
 		t.Run(variable+"="+value, func(t *testing.T) {
 			t.Setenv(variable, value)
@@ -199,7 +207,9 @@ func TestErrorsThatNobodyWaitsFor(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			err := outcomeOf(t, 2, nil, func(c *mpi.Comm) { [...]func(*mpi.Comm){test.first, test.second}[c.Rank()](c) })
-			outside(t, func() { failsWith(err, test.kind, "rank 0: a request has failed, and was never waited for", test.words) })
+			outside(t, func() {
+				failsWith(err, test.kind, "rank 0: a request has failed, and was never waited for", test.words)
+			})
 		})
 	}
 }

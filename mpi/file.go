@@ -147,5 +147,10 @@ func (f *File) SetSize(size int64) error {
 // Sync returns once what all ranks have written is on the storage device (MPI_File_sync).
 func (f *File) Sync() error { return f.together(f.file.Sync()) }
 
-// Close closes the file at all ranks together (MPI_File_close).
-func (f *File) Close() error { return errors.Join(f.together(f.file.Close()), f.comm.Free()) }
+// Close closes the file at all ranks together (MPI_File_close). f may be nil.
+func (f *File) Close() error {
+	if f == nil {
+		return nil
+	}
+	return errors.Join(f.together(f.file.Close()), f.comm.Free())
+}

@@ -36,8 +36,8 @@ var launched atomic.Bool
 var launcherSocket *os.File
 
 // Init joins the job that a launcher has started, and returns its world (MPI_Init and
-// MPI_COMM_WORLD). With no launcher that is a world of one, which needs no daemon. The job is
-// aborted when ctx ends. Each rank must call Finalize before it exits.
+// MPI_COMM_WORLD). With no launcher that is a world of one, which needs no daemon unless
+// HCAD_SOCKET names one. The job is aborted when ctx ends. Each rank must call Finalize before it exits.
 func Init(ctx context.Context, cfg *Config) (*Comm, error) {
 	settled, err := cfg.settle()
 	if err != nil {

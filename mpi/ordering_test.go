@@ -99,7 +99,7 @@ func randomTraffic(t *testing.T, ranks int, cfg *mpi.Config, rounds int) {
 }
 
 func TestRandomTrafficKeepsItsOrder(t *testing.T) {
-	for i, cfg := range []mpi.Config{{}, {Rings: 1, InlineLimit: mpi.Off}, {EagerLimit: mpi.Off, NoProgress: true}, {EagerLimit: mib, Cache: mpi.Off}} {
+	for i, cfg := range []mpi.Config{{}, {Rings: 1, InlineLimit: mpi.Off}, {EagerLimit: mpi.Off, NoProgress: true}, {EagerLimit: mib, CacheLimit: mpi.Off}} {
 		for _, ranks := range []int{2, 5} {
 			t.Run(fmt.Sprintf("config %d, %d ranks", i, ranks), func(t *testing.T) { randomTraffic(t, ranks, &cfg, 8) })
 		}

@@ -46,7 +46,7 @@ func TestPersistentRequestRegistersOnce(t *testing.T) {
 	for name, datatype := range map[string]*mpi.Datatype{"dense": nil, "strided": mpi.Vector(100, kib, 2*kib)} {
 		t.Run(name, func(t *testing.T) {
 			var trace bytes.Buffer
-			play(t, 2, &mpi.Config{Cache: mpi.Off, Trace: &trace}, func(c *mpi.Comm) {
+			play(t, 2, &mpi.Config{CacheLimit: mpi.Off, Trace: &trace}, func(c *mpi.Comm) {
 				buf := make([]byte, 200*kib)
 				prepare := mpi.SendInit[byte]
 				if c.Rank() == 1 {
@@ -118,7 +118,7 @@ func TestPartitionsNeedNotBeEqual(t *testing.T) {
 
 func TestPartitionedRequestMatchesAndRegistersOnce(t *testing.T) {
 	var trace bytes.Buffer
-	play(t, 2, &mpi.Config{Cache: mpi.Off, Trace: &trace}, func(c *mpi.Comm) { streamPartitions(c, 64*kib, 4, 2, 50) })
+	play(t, 2, &mpi.Config{CacheLimit: mpi.Off, Trace: &trace}, func(c *mpi.Comm) { streamPartitions(c, 64*kib, 4, 2, 50) })
 	outside(t, func() {
 		insist(strings.Count(trace.String(), "with tag 7") == 4, "want a send and a receive at each end:\n%s", &trace)
 		insist(tally(&trace, 0, "misses") == 1 && tally(&trace, 1, "misses") == 1, "want one registration at each end:\n%s", &trace)

@@ -142,7 +142,7 @@ func overUDP(t *testing.T, cfg mpi.Config, mishaps ctl.Mishaps) *mpi.Config {
 func onEachPath(t *testing.T, test func(t *testing.T, cfg *mpi.Config)) {
 	t.Run("default", func(t *testing.T) { test(t, &mpi.Config{}) })
 	t.Run("all off", func(t *testing.T) {
-		test(t, &mpi.Config{InlineLimit: mpi.Off, EagerLimit: mpi.Off, Rings: mpi.Off, Cache: mpi.Off, NoProgress: true})
+		test(t, &mpi.Config{InlineLimit: mpi.Off, EagerLimit: mpi.Off, Rings: mpi.Off, CacheLimit: mpi.Off, NoProgress: true})
 	})
 	t.Run("UDP", func(t *testing.T) { test(t, overUDP(t, mpi.Config{}, ctl.Mishaps{})) })
 }

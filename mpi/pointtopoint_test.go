@@ -82,11 +82,11 @@ func TestEverySendModeAtEverySize(t *testing.T) {
 	for name, cfg := range map[string]*mpi.Config{
 		"default":     nil,
 		"no inline":   {InlineLimit: mpi.Off},
-		"low limits":  {InlineLimit: 40, EagerLimit: 100, Rings: 1, Cache: 100 * kib},
+		"low limits":  {InlineLimit: 40, EagerLimit: 100, Rings: 1, CacheLimit: 100 * kib},
 		"no eager":    {EagerLimit: mpi.Off},
 		"all eager":   {EagerLimit: 1 << 30},
 		"no rings":    {Rings: mpi.Off},
-		"no cache":    {Cache: mpi.Off},
+		"no cache":    {CacheLimit: mpi.Off},
 		"no progress": {NoProgress: true, NoDeadlockCheck: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -71,7 +71,7 @@ func TestCacheIsBounded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var trace bytes.Buffer
-			duet(t, &mpi.Config{Cache: test.limit, Rings: mpi.Off, Trace: &trace}, func(c *mpi.Comm) {
+			duet(t, &mpi.Config{CacheLimit: test.limit, Rings: mpi.Off, Trace: &trace}, func(c *mpi.Comm) {
 				buffers, pointers := make([]*[size]byte, test.buffers), make([]weak.Pointer[[size]byte], test.buffers)
 				for i := range buffers {
 					buffers[i] = new([size]byte)
@@ -106,7 +106,7 @@ func TestCacheIsBounded(t *testing.T) {
 func TestBufferTooLongForTheCacheEvictsNothing(t *testing.T) {
 	var trace bytes.Buffer
 	short, long := make([]byte, 64*kib), make([]byte, 2*mib)
-	duet(t, &mpi.Config{Cache: mib, Trace: &trace}, func(c *mpi.Comm) {
+	duet(t, &mpi.Config{CacheLimit: mib, Trace: &trace}, func(c *mpi.Comm) {
 		for _, buf := range [][]byte{short, long, short} {
 			sure(mpi.Send(c, buf, 1, 0))
 		}
@@ -212,7 +212,7 @@ func TestCacheForgetsMemoryThatIsUnmapped(t *testing.T) {
 
 func TestAllocAndFree(t *testing.T) {
 	var trace bytes.Buffer
-	play(t, 2, &mpi.Config{Trace: &trace, Cache: mpi.Off}, func(c *mpi.Comm) {
+	play(t, 2, &mpi.Config{Trace: &trace, CacheLimit: mpi.Off}, func(c *mpi.Comm) {
 		other := 1 - c.Rank()
 		for round := range 3 {
 			memory := got(mpi.Alloc[byte](c, 2*mib))

@@ -66,6 +66,9 @@ func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) 
 	if n < 1 || n > maxGoroutineRanks {
 		return invalid("Run has %d ranks; it needs 1 to %d", n, maxGoroutineRanks)
 	}
+	if main == nil {
+		return invalid("Run needs a function for its ranks")
+	}
 	err = runTeam(ctx, n, settled, main)
 	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) && !errors.Is(err, ErrAborted) {
 		return aborted(err)

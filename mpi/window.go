@@ -126,8 +126,11 @@ func (w *window) release(e *engine) {
 // Local returns the rank's own part, or nil after Free. That of WinAllocate must not be touched then, or after the rank has ended.
 func (w *Win[T]) Local() []T { return w.local }
 
-// Free releases the window, once all ranks have called it (MPI_Win_free).
+// Free releases the window, once all ranks have called it (MPI_Win_free). w may be nil.
 func (w *Win[T]) Free() error {
+	if w == nil {
+		return nil
+	}
 	e := w.comm.engine
 	e.lock()
 	err := w.requireNoEpoch("Free")

@@ -132,7 +132,8 @@ func TestBadArgumentsChangeNothing(t *testing.T) {
 			refused(mpi.Reduce(c, one, one, sum, root), "the root is")
 		}
 		refused(mpi.Gather(c, one, floats(3), me), "equal blocks")
-		refused(mpi.Allgather(c, floats(3), two), "own buffer has 3")
+		refused(mpi.Allgather(c, floats(3), two), "own buffer has 3 elements, so the buffer for all ranks needs 6")
+		refused(mpi.Allgatherv(c, floats(2), two, []int{1, 1}, nil), "own buffer has 2 elements, and its count is 1")
 		refused(mpi.Allgatherv(c, one, two, []int{1}, nil), "1 counts for 2 ranks")
 		refused(mpi.Allgatherv(c, one, two, []int{1, 1}, []int{0}), "1 offsets for 2 ranks")
 		refused(mpi.Allgatherv(c, one, two, []int{1, -1}, nil), "block of rank 1")
