@@ -90,8 +90,7 @@ func connect(path string) (sys.FD, error) {
 	case errors.Is(err, sys.ErrNotLinux):
 		return sys.NoFD, err
 	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
-		return sys.NoFD, errs.New(err, "no daemon listens at %s; start hcad, run this program with \"hcad exec -- PROGRAM\", or set %s",
-			path, SocketVariable)
+		return sys.NoFD, errs.New(err, "no daemon listens at %s%s", path, remedy(path))
 	case err != nil:
 		return sys.NoFD, fmt.Errorf("cannot connect to the daemon at %s: %w", path, err)
 	}

@@ -18,7 +18,7 @@ const (
 	HostVariable = "HCAD_HOST"
 	// DirectVariable, if false, keeps a process off the direct lane.
 	DirectVariable = "HCAD_DIRECT"
-	// ExplainVariable, if 1, has the C libraries say on standard error why a call failed.
+	// ExplainVariable, if true, has the C libraries say on standard error why a call failed.
 	ExplainVariable = "HCAD_EXPLAIN"
 )
 
@@ -45,6 +45,18 @@ func Find(path string) string {
 		return SystemSocket
 	}
 	return Socket(path)
+}
+
+// remedy says what to do when nothing listens at path, which depends on where that came from.
+func remedy(path string) string {
+	const private = `run this program with "hcad exec -- PROGRAM"`
+	switch path {
+	case os.Getenv(SocketVariable):
+		return ", which comes from " + SocketVariable + "; start hcad there, correct or unset the variable, or " + private
+	case Find(""):
+		return "; start hcad, " + private + ", or set " + SocketVariable
+	}
+	return "; start hcad there, or correct the path"
 }
 
 func exists(path string) bool {

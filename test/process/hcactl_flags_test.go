@@ -114,12 +114,19 @@ func TestHcactlUsage(t *testing.T) {
 		{"port down hca0 1 2", 2, "at most 3"},
 		{"port down hca9", 1, `no device "hca9"; the daemon has hca0`},
 		{"port down hca0 2", 1, "the port is 2; it must be 1 to 1"},
-		{"qps --socket " + d.socket + ".missing", 1, "no daemon listens"},
+		{"qps --socket " + d.socket + ".missing", 1, "no daemon listens at " + d.socket + ".missing; start hcad there, or correct the path"},
 	} {
 		stdout, stderr := run(t, withEnv(program("hcactl", strings.Fields(tt.args)...), d.env()), tt.status)
 		wantWords(t, map[bool]string{true: stdout, false: stderr}[tt.status == 0], tt.words)
 	}
 	wantCells(t, d.hcactl("devices"), "PORT", "1", "STATE=ACTIVE")
+}
+
+func TestTheRemedyForNoDaemonFitsThePath(t *testing.T) {
+	t.Parallel()
+	missing := t.TempDir() + "/missing"
+	_, stderr := run(t, withEnv(program("hcactl", "qps"), "HCAD_SOCKET="+missing), 1)
+	wantWords(t, stderr, missing+", which comes from HCAD_SOCKET", "correct or unset")
 }
 
 func TestHcactlTakesAPortDownAndUp(t *testing.T) {

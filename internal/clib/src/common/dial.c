@@ -107,7 +107,10 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 	set_patience(c->fd, HELLO_SECONDS);
 	int error = connect_to(c->fd, path);
 	if (error == ENOENT || error == ECONNREFUSED) {
-		strcpy(why, "none listens there; run this program with \"hcad exec -- PROGRAM\", start hcad, or set " CTL_SOCKET_VARIABLE);
+		strcpy(why, setting(CTL_SOCKET_VARIABLE)
+			? "none listens there, and the path comes from " CTL_SOCKET_VARIABLE "; start hcad there, correct or unset the variable, "
+			  "or run this program with \"hcad exec -- PROGRAM\""
+			: "none listens there; run this program with \"hcad exec -- PROGRAM\", start hcad, or set " CTL_SOCKET_VARIABLE);
 	} else if (error) {
 		snprintf(why, MAX_WORDS, "%s", strerror(error));
 	} else if (!trusted(c->fd, path)) {
