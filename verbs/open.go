@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/time/rate"
@@ -15,6 +14,7 @@ import (
 	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // Config says where the devices are. Nil means the defaults.
@@ -114,13 +114,13 @@ func (d *Device) open(name string) error {
 }
 
 func directAllowed() (bool, error) {
-	text := strings.ToLower(strings.TrimSpace(os.Getenv(ctl.DirectVariable)))
+	text := strings.TrimSpace(os.Getenv(ctl.DirectVariable))
 	if text == "" {
 		return true, nil
 	}
-	allowed, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, errs.Invalid("%s is %q; it must be true or false", ctl.DirectVariable, text)
+	allowed, ok := words.Switch(text)
+	if !ok {
+		return false, errs.Invalid("%s is %q; it must be on or off, or true or false", ctl.DirectVariable, text)
 	}
 	return allowed, nil
 }

@@ -39,6 +39,19 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
+func TestExplanationsAreSwitchedInWords(t *testing.T) {
+	begin(t)
+	daemon := rig.StartDaemon(t, rig.Machine{})
+	for text, on := range map[string]bool{" On ": true, "TRUE": true, "off": false, "10": false} {
+		cmd := scenario(t, daemon.Socket, "unsupported")
+		cmd.Env = append(cmd.Env, ctl.ExplainVariable+"="+text)
+		program := rig.Start(t, cmd)
+		if wantSuccess(t, program); strings.Contains(program.Written(), "RC, UC and UD are") != on {
+			t.Errorf("with %q it wrote %q", text, program.Written())
+		}
+	}
+}
+
 func TestDaemonDies(t *testing.T) {
 	begin(t)
 	daemon := rig.StartDaemon(t, rig.Machine{})
@@ -75,7 +88,7 @@ func wantNoDevices(t *testing.T, program *rig.Process, why ...string) {
 func TestNoDaemon(t *testing.T) {
 	begin(t)
 	socket := filepath.Join(t.TempDir(), "none")
-	wantNoDevices(t, rig.Start(t, scenario(t, socket, "no_devices")), socket, "hcad exec")
+	wantNoDevices(t, rig.Start(t, scenario(t, socket, "no_devices")), socket, "comes from HCAD_SOCKET", "hcad exec")
 }
 
 // The test stands between the two, and makes the library's greeting that of the next version.

@@ -28,14 +28,16 @@ func TestConnectionCarriesData(t *testing.T) {
 }
 
 func TestConnectionOnOneHostUsesTheDirectLane(t *testing.T) {
-	t.Setenv("HCAD_DIRECT", "")
-	w := oneHost(t, nil)
-	client, server := w.connect()
-	client.transfer(server)
-	server.transfer(client)
-	counts := w.counts(w.client)
-	want(t, "the count of direct requests", counts.DirectRequests, 6)
-	want(t, "the count of the daemon's requests", counts.DaemonRequests, 0)
+	for setting, direct := range map[string]uint64{"": 6, "ON": 6, " Off ": 0, "false": 0} {
+		t.Setenv("HCAD_DIRECT", setting)
+		w := oneHost(t, nil)
+		client, server := w.connect()
+		client.transfer(server)
+		server.transfer(client)
+		counts := w.counts(w.client)
+		want(t, "the count of direct requests", counts.DirectRequests, direct)
+		want(t, "the count of the daemon's requests", counts.DaemonRequests, 6-direct)
+	}
 }
 
 func withData(data []byte) *rdmacm.ConnParam {

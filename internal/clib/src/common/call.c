@@ -141,10 +141,23 @@ static bool may_print(const char *verb)
 	return false;
 }
 
+// Takes the same words as words.Switch.
+static bool is_on(const char *text)
+{
+	static const char spaces[] = " \t\r\n", *const words[] = {"on", "true", "t", "1"};
+	text += strspn(text, spaces);
+	for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+		size_t n = strlen(words[i]);
+		if (strncasecmp(text, words[i], n) == 0 && !text[n + strspn(text + n, spaces)])
+			return true;
+	}
+	return false;
+}
+
 void hca_explain(const char *verb, const char *words)
 {
 	const char *wanted = secure_getenv(CTL_EXPLAIN_VARIABLE);
-	if (wanted && strcmp(wanted, "1") == 0 && may_print(verb))
+	if (wanted && is_on(wanted) && may_print(verb))
 		fprintf(stderr, "softhca: %s: %s\n", verb, words);
 }
 
