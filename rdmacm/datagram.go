@@ -8,7 +8,7 @@ import (
 	"github.com/softhca/softhca/verbs"
 )
 
-// QKey is that of every queue pair in the UDP port space (RDMA_UDP_QKEY).
+// QKey is that of every queue pair in the UDP port space (RDMA_UDP_QKEY): 0x01234567.
 const QKey verbs.QKey = ctl.DatagramQKey
 
 // Destination is where datagrams go (struct rdma_ud_param). Pass AHAttr to [verbs.PD.CreateAH].
