@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -38,6 +39,9 @@ on its hosts in turn, unless --machinefile, --host or $HCAD_HOST says where.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cli.Usage("exec needs a command to run")
+			}
+			if dash := slices.Index(args, "--"); dash > 0 && cmd.ArgsLenAtDash() < 0 {
+				return cli.Usage("%q stands before \"--\", where only flags may; join a switch to its value, as in --direct=false, or put \"--\" before the command", args[0])
 			}
 			if err := offerLibraries(args[0]); err != nil {
 				return err

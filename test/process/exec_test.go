@@ -54,7 +54,7 @@ func TestExecStatus(t *testing.T) {
 
 func TestExecPassesStreamsAndArguments(t *testing.T) {
 	t.Parallel()
-	cmd := hcadExec(t, "--direct=false", "sh", "-c", `cat; echo "$@" >&2`, "sh", "--help", "--socket", "--", "x")
+	cmd := hcadExec(t, "--direct=false", "--", "sh", "-c", `cat; echo "$@" >&2`, "sh", "--help", "--socket", "--", "x")
 	cmd.Stdin = strings.NewReader("through")
 	if stdout, stderr := run(t, cmd, 0); stdout != "through" || stderr != "--help --socket -- x\n" {
 		t.Errorf("it printed %q and %q", stdout, stderr)

@@ -42,15 +42,16 @@ func TestHcadHelpAndVersion(t *testing.T) {
 func TestHcadBadUsage(t *testing.T) {
 	t.Parallel()
 	for args, words := range map[string]string{
-		"--nonsense":                 "unknown flag: --nonsense",
-		"--direct=maybe":             "--direct",
-		"--log-level loud":           "debug, info, warn or error",
-		"--socket":                   "needs an argument",
-		"serve":                      `unknown command "serve"`,
-		"exec":                       "needs a command",
-		"exec --":                    "needs a command",
-		"exec --nonsense -- true":    "unknown flag: --nonsense",
-		"exec --log-level=loud true": "debug, info, warn or error",
+		"--nonsense":                  "unknown flag: --nonsense",
+		"--direct=maybe":              "--direct",
+		"--log-level loud":            "debug, info, warn or error",
+		"--socket":                    "needs an argument",
+		"serve":                       `unknown command "serve"`,
+		"exec":                        "needs a command",
+		"exec --":                     "needs a command",
+		"exec --direct false -- true": "--direct=false",
+		"exec --nonsense -- true":     "unknown flag: --nonsense",
+		"exec --log-level=loud true":  "debug, info, warn or error",
 	} {
 		stdout, stderr := run(t, program("hcad", strings.Fields(args)...), 2)
 		wantWords(t, stderr, words, "--help")
