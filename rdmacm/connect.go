@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"syscall"
 
@@ -88,7 +89,7 @@ func (id *ID) Connect(ctx context.Context, p *ConnParam) error {
 	if p == nil {
 		p = DefaultConnParam()
 	}
-	return failed(id.establish(ctx, ctl.OpCMConnect, p), "connect to %v", id.RemoteAddr())
+	return failed(id.establish(ctx, ctl.OpCMConnect, p, "accept or reject"), "connect to %v", id.RemoteAddr())
 }
 
 // Accept answers a request from [Listener.GetRequest], and returns once the connection is
@@ -104,10 +105,10 @@ func (id *ID) Accept(ctx context.Context, p *ConnParam) error {
 	if id.config.PortSpace == UDP {
 		return failed(id.offer(ctl.OpCMAccept, p), "accept %v", id.RemoteAddr())
 	}
-	return failed(id.establish(ctx, ctl.OpCMAccept, p), "accept %v", id.RemoteAddr())
+	return failed(id.establish(ctx, ctl.OpCMAccept, p, "confirm the connection"), "accept %v", id.RemoteAddr())
 }
 
-func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam) error {
+func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam, awaited string) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -121,10 +122,16 @@ func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam) error {
 			return id.Err()
 		}
 	case <-ctx.Done():
-		id.withdraw(ctx.Err())
-		return ctx.Err()
+		err := gaveUp(ctx, awaited)
+		id.withdraw(err)
+		return err
 	}
 	return nil
+}
+
+// gaveUp returns the error of a context that has ended, with what the peer had yet to do.
+func gaveUp(ctx context.Context, awaited string) error {
+	return fmt.Errorf("%w while waiting for the peer to %s", ctx.Err(), awaited)
 }
 
 var errRejectedHere = errs.New(syscall.ECONNREFUSED, "this end has rejected the request")
@@ -150,7 +157,7 @@ func (id *ID) Disconnect(ctx context.Context) error {
 				err = nil
 			}
 		case <-ctx.Done():
-			err = ctx.Err()
+			err = gaveUp(ctx, "disconnect too, or close")
 		}
 	}
 	return failed(err, "disconnect from %v", id.RemoteAddr())

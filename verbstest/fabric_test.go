@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
@@ -25,6 +26,7 @@ type recorder struct {
 func (r *recorder) Cleanup(f func())                  { r.cleanups = append(r.cleanups, f) }
 func (r *recorder) Failed() bool                      { return r.errors != "" }
 func (r *recorder) Errorf(format string, args ...any) { r.errors += fmt.Sprintf(format, args...) }
+func (r *recorder) Fatalf(format string, args ...any) { r.Errorf(format, args...) }
 func (r *recorder) Logf(format string, args ...any)   { r.logs += fmt.Sprintf(format, args...) }
 
 func (r *recorder) end() {
@@ -77,6 +79,20 @@ func TestATidyTestPasses(t *testing.T) {
 	}
 	if _, err := os.Stat(fabric.Config().Socket); !os.IsNotExist(err) {
 		t.Errorf("the socket is still there: %v", err)
+	}
+}
+
+func TestAWaitInVainRecallsSendSignaled(t *testing.T) {
+	defer func(usual time.Duration) { *verbstest.Patience = usual }(*verbstest.Patience)
+	*verbstest.Patience = time.Millisecond
+	r := &recorder{TB: t}
+	a, b := verbstest.New(r, nil).Pair(nil)
+	if _, err := a.QP.PostSend(verbs.SendWR{Opcode: verbs.OpRDMAWrite, Inline: []byte{1}, Remote: b.MR.Remote().At(0)}); err != nil {
+		t.Error(err)
+	}
+	a.Wait()
+	if r.end(); !strings.Contains(r.errors, "SendSignaled") {
+		t.Errorf("it reported %q", r.errors)
 	}
 }
 

@@ -12,9 +12,10 @@ import (
 const (
 	defaultSize = 64 << 10
 	defaultCQE  = 1024
-	// patience is how long Wait takes to call a completion missing.
-	patience = 30 * time.Second
 )
+
+// patience is how long Wait takes to call a completion missing.
+var patience = 30 * time.Second
 
 // PairConfig holds the options of Pair. Nil and zero fields mean the defaults.
 type PairConfig struct {
@@ -122,7 +123,11 @@ func (e *End) Wait() verbs.WC {
 	defer cancel()
 	var wc [1]verbs.WC
 	if _, err := e.CQ.Wait(ctx, wc[:]); err != nil {
-		t.Fatalf("verbstest: no completion for qp %v: %v", e.QP.Num(), err)
+		var hint string
+		if ctx.Err() != nil {
+			hint = "; a send request that succeeds gives one only if it has SendSignaled"
+		}
+		t.Fatalf("verbstest: no completion for qp %v: %v%s", e.QP.Num(), err, hint)
 	}
 	return wc[0]
 }

@@ -116,7 +116,8 @@ func Measure(r *ring.Request, t ib.QPType, mtu ib.MTU, maxRdAtomic int) (uint64,
 	case IsAtomic(kind) && length != AtomicSize:
 		return 0, errs.New(ib.StatusLocLenErr, "its list holds %d B, and an atomic needs exactly 8 for the result", length)
 	case maxRdAtomic == 0:
-		return 0, errs.New(ib.StatusLocQPOpErr, "the queue pair's MaxRdAtomic is 0, so it can never start a read or atomic")
+		return 0, errs.New(ib.StatusLocQPOpErr, "the queue pair's MaxRdAtomic is 0, so it can never start a read or atomic; "+
+			"rdmacm takes it from InitiatorDepth and the peer's ResponderResources, so start both ends from DefaultConnParam")
 	}
 	return length, nil
 }

@@ -42,9 +42,9 @@ func TestScenarios(t *testing.T) {
 func TestExplanationsAreSwitchedInWords(t *testing.T) {
 	begin(t)
 	daemon := rig.StartDaemon(t, rig.Machine{})
-	for text, on := range map[string]bool{" On ": true, "TRUE": true, "off": false, "10": false} {
+	for text, on := range map[string]bool{"On": true, "TRUE": true, "off": false, "10": false} {
 		cmd := scenario(t, daemon.Socket, "unsupported")
-		cmd.Env = append(cmd.Env, ctl.ExplainVariable+"="+text)
+		cmd.Env = append(cmd.Env, ctl.ExplainVariable+"= "+text+" ")
 		program := rig.Start(t, cmd)
 		if wantSuccess(t, program); strings.Contains(program.Written(), "RC, UC and UD are") != on {
 			t.Errorf("with %q it wrote %q", text, program.Written())

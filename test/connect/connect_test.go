@@ -28,8 +28,8 @@ func TestConnectionCarriesData(t *testing.T) {
 }
 
 func TestConnectionOnOneHostUsesTheDirectLane(t *testing.T) {
-	for setting, direct := range map[string]uint64{"": 6, "ON": 6, " Off ": 0, "false": 0} {
-		t.Setenv("HCAD_DIRECT", setting)
+	for setting, direct := range map[string]uint64{"": 6, "ON": 6, "Off": 0, "false": 0} {
+		t.Setenv("HCAD_DIRECT", " "+setting+" ")
 		w := oneHost(t, nil)
 		client, server := w.connect()
 		client.transfer(server)
@@ -82,6 +82,14 @@ func TestParametersReachTheQueuePairs(t *testing.T) {
 
 		_, server = w.accept(w.attempt(&rdmacm.ConnParam{ResponderResources: 2, InitiatorDepth: 5}), nil)
 		want(w, "what is granted by default", figures(server.attr()), [4]int{5, 2, 0, 0})
+	})
+}
+
+func TestAReadWithoutDepthNamesTheParameter(t *testing.T) {
+	everywhere(t, func(w *world) {
+		client, _ := w.accept(w.attempt(&rdmacm.ConnParam{}), nil)
+		client.try(verbs.SendWR{Opcode: verbs.OpRDMARead})
+		w.wantError(client.qp.Explain(), verbs.StatusLocQPOpErr, "InitiatorDepth", "DefaultConnParam")
 	})
 }
 
@@ -185,7 +193,7 @@ func TestCancelledConnectIsWithdrawn(t *testing.T) {
 			a := w.ask(ctx, l, l.Addr().String(), nil)
 			a.client.postRecv()
 			cancel()
-			w.wantError(<-a.connected, context.Canceled)
+			w.wantError(<-a.connected, context.Canceled, "waiting for the peer to accept or reject")
 			w.wantRejected(a.server.Accept(w.ctx, nil), rdmacm.RejectTimeout)
 			a.client.wantFlushed()
 			w.wantError(a.client.Connect(w.ctx, nil), context.Canceled)
@@ -210,7 +218,7 @@ func TestContextsThatHaveEnded(t *testing.T) {
 		w.wantError(a.server.Accept(ended, nil), context.Canceled)
 		client, server := w.accept(a, nil)
 		w.wantError(client.AwaitTimewait(ended), context.Canceled)
-		w.wantError(client.Disconnect(ended), context.Canceled)
+		w.wantError(client.Disconnect(ended), context.Canceled, "waiting for the peer to disconnect too")
 		w.wantError(server.awaitEnd(), rdmacm.ErrDisconnected)
 	})
 }
