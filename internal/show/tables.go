@@ -16,7 +16,7 @@ const none = "-"
 
 // Ports returns a table with a row for each port.
 func Ports(ports []ctl.PortReport) string {
-	t := newTable("HOST DEVICE PORT STATE LID MTU GUID GIDS PKEYS BAD_PKEYS BAD_QKEYS")
+	t := newTable("HOST DEVICE PORT STATE LID MTU GUID GIDS PKEYS BAD_PKEYS QKEY_VIOLATIONS")
 	for _, p := range ports {
 		t.row(p.Host, p.Device, p.Port, p.State, p.LID, p.MTU, p.GUID, strings.Join(p.GIDs, ","), strings.Join(p.PKeys, ","),
 			p.BadPKeys, p.QKeyViolations)

@@ -111,7 +111,7 @@ func TestHcactlExplainsFailures(t *testing.T) {
 	ud, stray := strayDatagram(e)
 	e.post(ud, stray)
 	d.wantExplained(ctl.Dropped, "packet dropped", ud.Num(), "it carries Q_Key 0x2")
-	wantCells(t, d.hcactl("devices"), "PORT", "1", "BAD_QKEYS=1")
+	wantCells(t, d.hcactl("devices"), "PORT", "1", "QKEY_VIOLATIONS=1")
 }
 
 // strayDatagram returns a UD queue pair, and a send that it will drop for its Q_Key.
