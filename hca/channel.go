@@ -8,6 +8,7 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // channel is a completion channel: the writing end of its pipe.
@@ -39,7 +40,7 @@ func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
 		return err
 	}
 	if ch.cqs > 0 {
-		return errs.New(syscall.EBUSY, "%d completion queues still use it; close those first", ch.cqs)
+		return errs.New(syscall.EBUSY, "it is still used by %s, which must be closed first", words.Counted(ch.cqs, "completion queue"))
 	}
 	delete(cl.channels, request.Handle)
 	cl.user.channels--

@@ -11,6 +11,7 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // guestRoom is the part of an arena that peers' rings may take. Further peers go through the daemon.
@@ -154,7 +155,7 @@ func (cq *completionQueue) resize(depth uint32) error {
 		return errs.Invalid("it has overrun or failed; make a new one")
 	}
 	if unpolled := cq.directory.Unpolled(); unpolled > int(depth) {
-		return errs.Invalid("it holds %d completions, which do not fit %d entries; poll first", unpolled, depth)
+		return errs.Invalid("it holds %d completions, which do not fit %s; poll first", unpolled, words.Counted(depth, "entry"))
 	}
 	layout := cq.layout
 	layout.Depth = depth
@@ -180,7 +181,7 @@ func (cl *client) destroyCQ(c *call, request ctl.Handle) error {
 		return err
 	}
 	if len(cq.users) > 0 {
-		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", len(cq.users))
+		return errs.New(syscall.EBUSY, "it is still used by %s, which must be closed first", words.Counted(len(cq.users), "queue pair"))
 	}
 	if cl.strict != nil {
 		delete(cl.strict.loads, cq)
@@ -259,8 +260,8 @@ func (cl *client) overrunCQ(c *call, request ctl.Handle) error {
 // fail makes an overrun queue unusable, and takes its queue pairs with it.
 func (cq *completionQueue) fail() {
 	if !cq.overrun {
-		cq.failFor(errs.New(ib.StatusFatalErr, "the completion queue of %d entries overran; poll more often, or make the queue as deep as the work queues that feed it",
-			cq.layout.Depth))
+		cq.failFor(errs.New(ib.StatusFatalErr, "the completion queue of %s overran; poll more often, or make the queue as deep as the work queues that feed it",
+			words.Counted(cq.layout.Depth, "entry")))
 	}
 }
 

@@ -145,8 +145,11 @@ func checkCount(kind string, have, limit int) error {
 }
 
 func checkRange(name string, value, low, high int64) error {
-	if value < low || value > high {
-		return errs.Invalid("%s is %d; it must be %d to %d", name, value, low, high)
+	switch {
+	case low <= value && value <= high:
+		return nil
+	case low == high:
+		return errs.Invalid("%s is %d; it must be %d", name, value, low)
 	}
-	return nil
+	return errs.Invalid("%s is %d; it must be %d to %d", name, value, low, high)
 }

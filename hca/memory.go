@@ -2,7 +2,6 @@ package hca
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 type protectionDomain struct {
@@ -72,14 +72,14 @@ func (cl *client) deallocPD(c *call, request ctl.Handle) error {
 	}
 	var left []string
 	for kind, count := range map[string]int{
-		"regions": pd.regions, "queue pairs": pd.qps, "shared receive queues": pd.srqs, "windows": pd.windows, "address handles": pd.ahs,
+		"region": pd.regions, "queue pair": pd.qps, "shared receive queue": pd.srqs, "window": pd.windows, "address handle": pd.ahs,
 	} {
 		if count > 0 {
-			left = append(left, fmt.Sprint(count, " ", kind))
+			left = append(left, words.Counted(count, kind))
 		}
 	}
 	if slices.Sort(left); len(left) > 0 {
-		return errs.New(syscall.EBUSY, "it still has %s; close those first", strings.Join(left, ", "))
+		return errs.New(syscall.EBUSY, "it still has %s, which must be closed first", strings.Join(left, ", "))
 	}
 	delete(cl.pds, pd.handle)
 	return c.reply()
@@ -194,7 +194,7 @@ func (cl *client) unboundRegion(keys ctl.Keys) (*region, error) {
 		return nil, err
 	}
 	if bound := cl.registry.Windows(keys.LKey); bound > 0 {
-		return nil, errs.New(syscall.EBUSY, "%d windows are still bound to it; unbind or close those first", bound)
+		return nil, errs.New(syscall.EBUSY, "it is still bound to %s, which must be unbound or closed first", words.Counted(bound, "window"))
 	}
 	return r, nil
 }

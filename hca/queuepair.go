@@ -10,6 +10,7 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/qp"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // QP numbers below firstQPN are for management, and lastQPN+1 means multicast.
@@ -293,7 +294,7 @@ func (cl *client) destroyQP(c *call, request ctl.Handle) error {
 		return err
 	}
 	if len(q.groups) > 0 {
-		return errs.New(syscall.EBUSY, "it is still attached to %d multicast groups; detach it first", len(q.groups))
+		return errs.New(syscall.EBUSY, "it is still attached to %s; detach it first", words.Counted(len(q.groups), "multicast group"))
 	}
 	cl.adapter.unplug(q)
 	cl.adapter.quiesce(cl, "closing a queue pair", []*queuePair{q}, func() {

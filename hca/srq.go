@@ -8,6 +8,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // claimAttempts bounds the races with posters that the daemon may lose for one
@@ -79,7 +80,7 @@ func (cl *client) destroySRQ(c *call, request ctl.Handle) error {
 		return err
 	}
 	if s.qps > 0 {
-		return errs.New(syscall.EBUSY, "%d queue pairs still use it; close those first", s.qps)
+		return errs.New(syscall.EBUSY, "it is still used by %s, which must be closed first", words.Counted(s.qps, "queue pair"))
 	}
 	if cl.strict != nil {
 		cl.strict.endAll(&s.posted)

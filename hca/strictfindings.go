@@ -9,6 +9,7 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // keptFindings is how many are kept in words until they are taken. All are counted.
@@ -97,10 +98,8 @@ func (s *strictClient) reportLeftOpen() {
 		"queue pair": len(s.qps), "completion queue": len(s.cqs), "shared receive queue": len(s.srqs), "region": len(s.regions),
 		"window": len(s.windows), "address handle": len(s.ahs), "completion channel": len(s.channels), "protection domain": len(s.pds),
 	} {
-		if count == 1 {
-			left = append(left, "1 "+kind)
-		} else if count > 1 {
-			left = append(left, fmt.Sprintf("%d %ss", count, kind))
+		if count > 0 {
+			left = append(left, words.Counted(count, kind))
 		}
 	}
 	// librdmacm keeps a domain for the life of its process, which no program can close.
@@ -163,8 +162,8 @@ func (q *strictQP) feed(cq *completionQueue, more uint32, id uint64) {
 	load := q.loadOf(cq)
 	if load.need += int(more); load.need > int(cq.layout.Depth) && !load.reported {
 		load.reported = true
-		q.client.strict.find(ctl.SmallCQ, q.num, "with request %d, the queues that feed a completion queue of %d entries can put %d in it; "+
-			"make it as deep as they are together", id, cq.layout.Depth, load.need)
+		q.client.strict.find(ctl.SmallCQ, q.num, "with request %d, the queues that feed a completion queue of %s can put %d in it; "+
+			"make it as deep as they are together", id, words.Counted(cq.layout.Depth, "entry"), load.need)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/spin"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // pollsPerGosched lets an embedded daemon run beside goroutines that poll in a loop.
@@ -194,8 +195,8 @@ func (cq *CQ) reportOverrun() error {
 	if err := cq.device.client.Call(ctl.OpOverrunCQ, cq.id); errors.Is(err, syscall.EIO) {
 		return failed(err, "poll") // a fault broke it
 	}
-	return errs.New(syscall.EOVERFLOW, "verbs: poll: the completion queue overran its %d entries, and is unusable; "+
-		"poll more often, or make it as deep as the work queues that feed it", cq.CQE())
+	return errs.New(syscall.EOVERFLOW, "verbs: poll: the completion queue overran its %s, and is unusable; "+
+		"poll more often, or make it as deep as the work queues that feed it", words.Counted(cq.CQE(), "entry"))
 }
 
 // Wait is like Poll, but returns only with at least one completion or an error. It

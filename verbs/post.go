@@ -9,6 +9,7 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/sys"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // SendWR is a request for the send queue (struct ibv_send_wr).
@@ -191,7 +192,7 @@ func (qp *QP) checkSend(wr *SendWR) error {
 	case qp.kind == UD && wr.UD.AH.device != qp.device:
 		return errs.Invalid("its address handle belongs to another Device")
 	case len(wr.SGList) > int(qp.layout.SendSGE):
-		return errs.New(syscall.ENOMEM, "SGList has %d entries, and the queue pair's MaxSendSGE is %d", len(wr.SGList), qp.layout.SendSGE)
+		return errs.New(syscall.ENOMEM, "SGList has %s, and the queue pair's MaxSendSGE is %d", words.Counted(len(wr.SGList), "entry"), qp.layout.SendSGE)
 	case len(wr.Inline) == 0:
 	case len(wr.Inline) > int(qp.layout.Inline):
 		return errs.New(syscall.ENOMEM, "Inline has %d B, and the queue pair's MaxInlineData is %d", len(wr.Inline), qp.layout.Inline)
@@ -230,7 +231,7 @@ func (qp *QP) postRecv(wrs []RecvWR) (n int, err error) {
 	for q := &qp.recv; n < len(wrs); n++ {
 		wr := &wrs[n]
 		if len(wr.SGList) > int(qp.layout.RecvSGE) {
-			err = errs.Invalid("SGList has %d entries, and the queue pair's MaxRecvSGE is %d", len(wr.SGList), qp.layout.RecvSGE)
+			err = errs.Invalid("SGList has %s, and the queue pair's MaxRecvSGE is %d", words.Counted(len(wr.SGList), "entry"), qp.layout.RecvSGE)
 			err = qp.device.failed(err, "post receive on qp %v: request %d", qp.num, wr.WRID)
 			break
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/ring"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // SRQInitAttr holds the options of CreateSRQ.
@@ -63,7 +64,7 @@ func (srq *SRQ) PostRecv(wrs ...RecvWR) (n int, err error) {
 	for err == nil && n < len(wrs) {
 		switch wr := &wrs[n]; {
 		case len(wr.SGList) > int(srq.made.Layout.SGE):
-			err = errs.Invalid("request %d: SGList has %d entries, and MaxSGE is %d", wr.WRID, len(wr.SGList), srq.made.Layout.SGE)
+			err = errs.Invalid("request %d: SGList has %s, and MaxSGE is %d", wr.WRID, words.Counted(len(wr.SGList), "entry"), srq.made.Layout.SGE)
 		case srq.supplier.Put(wr.WRID, wr.SGList):
 			n++
 		default:

@@ -28,6 +28,7 @@ import (
 	"github.com/softhca/softhca/internal/devices"
 	"github.com/softhca/softhca/internal/show"
 	"github.com/softhca/softhca/internal/udp"
+	"github.com/softhca/softhca/internal/words"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -229,14 +230,14 @@ func (f *Fabric) leaks() (leaks []string) {
 		note(mr.PID, 1, "a region of %d B at %#x", mr.Length, mr.Addr)
 	}
 	for _, cq := range report.CQs {
-		note(cq.PID, 1, "a completion queue of %d entries", cq.Depth)
+		note(cq.PID, 1, "a completion queue of %s", words.Counted(cq.Depth, "entry"))
 	}
 	for _, c := range report.Clients {
-		note(c.PID, c.SRQs, "%s", show.Counted(c.SRQs, "shared receive queue"))
-		note(c.PID, c.MWs, "%s", show.Counted(c.MWs, "memory window"))
-		note(c.PID, c.AHs, "%s", show.Counted(c.AHs, "address handle"))
-		note(c.PID, c.Channels, "%s", show.Counted(c.Channels, "completion channel"))
-		note(c.PID, c.PDs, "%s", show.Counted(c.PDs, "protection domain"))
+		note(c.PID, c.SRQs, "%s", words.Counted(c.SRQs, "shared receive queue"))
+		note(c.PID, c.MWs, "%s", words.Counted(c.MWs, "memory window"))
+		note(c.PID, c.AHs, "%s", words.Counted(c.AHs, "address handle"))
+		note(c.PID, c.Channels, "%s", words.Counted(c.Channels, "completion channel"))
+		note(c.PID, c.PDs, "%s", words.Counted(c.PDs, "protection domain"))
 	}
 	f.closeDevices()
 	for _, c := range f.report().Clients {

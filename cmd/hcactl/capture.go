@@ -13,6 +13,7 @@ import (
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/pcap"
+	"github.com/softhca/softhca/internal/words"
 )
 
 func captureCommand(socket *string) *cobra.Command {
@@ -56,7 +57,7 @@ func capture(cmd *cobra.Command, socket, path string, limit uint64) error {
 	})
 	cmd.PrintErrln("capturing")
 	packets, err := pcap.Write(file, from, limit)
-	if cmd.PrintErrf("%d packets captured\n", packets); from.Missed > 0 {
+	if cmd.PrintErrf("%s captured\n", words.Counted(packets, "packet")); from.Missed > 0 {
 		cmd.PrintErrf("%d more were missed, because the file was written too slowly\n", from.Missed)
 	}
 	return errors.Join(err, file.Close())

@@ -1,6 +1,7 @@
 package fabric_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -80,4 +81,16 @@ func TestBadFiles(t *testing.T) {
 	dir := t.TempDir()
 	_, err := fabric.Load(dir)
 	wantError(t, err, dir+": it cannot be read")
+}
+
+func TestAnErrorOffersNothingIdle(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("typo.toml", []byte("tapper = 2"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for name, idle := range map[string]string{"typo.toml": "dims, dims", "lost.toml": "nearest", "lost/mesh": "nearest"} {
+		if _, err := fabric.Load(name); err == nil || strings.Contains(err.Error(), idle) {
+			t.Errorf("%s gives %v", name, err)
+		}
+	}
 }

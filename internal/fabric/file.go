@@ -26,7 +26,11 @@ func readFile(path string) (*File, error) {
 	}
 	all := slices.Concat(fileKeys, commonKeys, explicitKeys)
 	for _, t := range topologies {
-		all = append(all, t.own...)
+		for _, key := range t.own {
+			if !slices.Contains(all, key) {
+				all = append(all, key)
+			}
+		}
 	}
 	if err := root.only(all); err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/words"
 )
 
@@ -34,7 +33,7 @@ func Load(name string) (file *File, err error) {
 			return nil, located(short(name), err)
 		}
 	case missing != nil && !errors.Is(missing, fs.ErrPermission):
-		return nil, errs.Invalid("there is no file %.300q, and %v", name, unknown)
+		return nil, words.NoFile(name, unknown)
 	default:
 		if file, err = readFile(name); err != nil {
 			return nil, located(name, err)

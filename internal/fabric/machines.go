@@ -117,7 +117,7 @@ func (m *Machines) Place(ranks int) (hosts []int, err error) {
 	full := func(l machine) bool { return m.most[l.host] != 0 && placed[l.host] == m.most[l.host] }
 	for open := slices.Clone(m.lines); len(hosts) < ranks; open = slices.DeleteFunc(open, full) {
 		if len(open) == 0 {
-			return nil, errs.Invalid("%s: its max_slots allow %d ranks, not %d; raise them, or add a host", printable(m.path), len(hosts), ranks)
+			return nil, errs.Invalid("%s: its max_slots allow %s, not %d; raise them, or add a host", printable(m.path), words.Counted(len(hosts), "rank"), ranks)
 		}
 		for _, l := range open {
 			for slot := 0; slot < l.slots && len(hosts) < ranks && !full(l); slot++ {

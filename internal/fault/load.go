@@ -23,7 +23,7 @@ func Load(name string) (*fabric.File, error) {
 	case strings.Contains(name, "="):
 		return nil, Blame(name, unknown)
 	default:
-		return nil, errs.Invalid("there is no file %.300q, and %v", name, unknown)
+		return nil, words.NoFile(name, unknown)
 	}
 	file, err := fabric.Load(name)
 	if err == nil && file.Fabric != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // nakStatuses are the NAKs that end a connection.
@@ -133,8 +134,8 @@ func (m *Machine) handleData(now time.Duration, p *Packet, shape wire.Shape) Ver
 		return Accepted
 	case r.acked+p.Count > min(w.end, r.high) || length != min(w.length-offset, p.Count*m.mtu()):
 		m.failWork(errs.New(ib.StatusLocLenErr,
-			"%v got %d B in %d packets, which does not fit its path MTU of %v; both ends must use the same",
-			w, length, p.Count, m.attr.PathMTU))
+			"%v got %d B in %s, which does not fit its path MTU of %v; both ends must use the same",
+			w, length, words.Counted(p.Count, "packet"), m.attr.PathMTU))
 		return Accepted
 	}
 

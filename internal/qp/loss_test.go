@@ -160,7 +160,7 @@ func TestRetriesRunOut(t *testing.T) {
 		}
 		want(t, "time of failure", p.now, time.Duration(count+1)*timeout)
 		p.a.wantSent(ib.StatusRetryExcErr)
-		p.a.wantFailure(ib.StatusRetryExcErr, fmt.Sprintf("sent %d times", count+1))
+		p.a.wantFailure(ib.StatusRetryExcErr, fmt.Sprintf("sent %d time", count+1))
 		p.a.wantFailure(ib.StatusRetryExcErr, "is in INIT")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
 	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // responder executes requests, and answers them.
@@ -114,7 +115,7 @@ func (m *Machine) execute(p *Packet, shape wire.Shape) (fault, error) {
 		return noReceive, nil
 	}
 	if !m.wellCut(p, shape) {
-		return badLength, fmt.Errorf("%v of %d B in %d packets %w of %v", shape.Kind, p.Length, p.Count, errMiscut, m.attr.PathMTU)
+		return badLength, fmt.Errorf("%v of %d B in %s %w of %v", shape.Kind, p.Length, words.Counted(p.Count, "packet"), errMiscut, m.attr.PathMTU)
 	}
 	if shape.First {
 		r.placed, r.target, r.total = 0, p.Remote, uint64(p.DMALength)

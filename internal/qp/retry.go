@@ -8,6 +8,7 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/wire"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // Deadline returns when HandleTimeout is next due, or 0 if it is not.
@@ -66,8 +67,8 @@ func (m *Machine) retry(silent bool) {
 	if why := cmp.Or(r.unanswered, r.congestion.silence); why != nil {
 		cause = why.Error()
 	}
-	m.failWork(errs.New(ib.StatusRetryExcErr, "%v to qp %v was sent %d times, with a time-out of %v, and never acknowledged: %s",
-		r.pending.at(0), m.attr.DestQPN, r.retries+1, m.attr.Timeout.Duration(), cause))
+	m.failWork(errs.New(ib.StatusRetryExcErr, "%v to qp %v was sent %s, with a time-out of %v, and never acknowledged: %s",
+		r.pending.at(0), m.attr.DestQPN, words.Counted(r.retries+1, "time"), m.attr.Timeout.Duration(), cause))
 }
 
 func (m *Machine) handleRNR(now time.Duration, wait ib.RNRTimer) {

@@ -11,6 +11,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/fabric"
 	"github.com/softhca/softhca/internal/picture"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // Reading is all that a daemon says at one time.
@@ -38,8 +39,9 @@ func Top(before, after *Reading, byHost bool, rows int) string {
 		parts = append(parts, busiestPorts(before.Counts.Ports, after.Counts.Ports, seconds, byHost, rows))
 	} else {
 		then, now := before.Report.Totals, after.Report.Totals
-		parts = append(parts, fmt.Sprintf("your own queue pairs: %.0f requests a second, %d time-outs, %d drops\n%s\n",
-			float64(now.Direct+now.Daemon-then.Direct-then.Daemon)/seconds, now.Timeouts-then.Timeouts, now.Drops-then.Drops,
+		parts = append(parts, fmt.Sprintf("your own queue pairs: %.0f requests a second, %s, %s\n%s\n",
+			float64(now.Direct+now.Daemon-then.Direct-then.Daemon)/seconds,
+			words.Counted(now.Timeouts-then.Timeouts, "time-out"), words.Counted(now.Drops-then.Drops, "drop"),
 			"only root and the daemon's own user may see the rates of ports"))
 	}
 	if hasFabric {
@@ -140,7 +142,7 @@ func busiestLinks(before, after *fabric.Status, rows int) string {
 		text = "no link carries any payload\n"
 	}
 	if down > 0 {
-		text += Counted(down, "link") + ` down; "hcactl topology" says which` + "\n"
+		text += words.Counted(down, "link") + ` down; "hcactl topology" says which` + "\n"
 	}
 	return text
 }

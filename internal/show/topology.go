@@ -7,6 +7,7 @@ import (
 
 	"github.com/softhca/softhca/internal/fabric"
 	"github.com/softhca/softhca/internal/picture"
+	"github.com/softhca/softhca/internal/words"
 )
 
 // mostNamed is how many lines of one kind a summary has.
@@ -18,7 +19,7 @@ func Topology(s *fabric.Status, m picture.Measures) string {
 	t.row("fabric", cmp.Or(f.Name, `none: the ports are joined in no time; "hcad --fabric" gives one`))
 	t.list("hosts", tally(len(f.Hosts), func(i int) (string, string) {
 		h := f.Hosts[i]
-		return fmt.Sprintf("with %s of %s", Counted(h.Adapters, "adapter"), Counted(h.Ports, "port")), h.Name
+		return fmt.Sprintf("with %s of %s", words.Counted(h.Adapters, "adapter"), words.Counted(h.Ports, "port")), h.Name
 	}))
 	t.list("switches", switchKinds(f))
 	if len(f.Grid) > 0 {
@@ -32,9 +33,9 @@ func Topology(s *fabric.Status, m picture.Measures) string {
 		t.row("lanes", fmt.Sprintf("%d, weighted %s; by service level %s", len(f.Weights), joined(f.Weights, ":"), joined(f.LaneOf[:], " ")))
 	}
 	t.row("slowdown", s.Slowdown)
-	t.row("diameter", fmt.Sprintf("%s between switches, %s from host to host", Counted(m.Diameter.SwitchHops, "hop"), Counted(m.Diameter.HostLinks, "link")))
+	t.row("diameter", fmt.Sprintf("%s between switches, %s from host to host", words.Counted(m.Diameter.SwitchHops, "hop"), words.Counted(m.Diameter.HostLinks, "link")))
 	if m.Diameter.Apart > 0 {
-		t.row("", fmt.Sprintf("leaving out %s of hosts that no path joins", Counted(m.Diameter.Apart, "pair")))
+		t.row("", fmt.Sprintf("leaving out %s of hosts that no path joins", words.Counted(m.Diameter.Apart, "pair")))
 	}
 	t.row("bisection", bisection(len(f.Hosts), m.Bisection))
 	var down []string
@@ -100,11 +101,11 @@ func switchKinds(f *fabric.Fabric) []string {
 		s, n := f.Switches[i], len(f.Ports)+i
 		switch {
 		case toSwitches[n] == 0:
-			kind = fmt.Sprintf("with %s to hosts", Counted(toHosts[n], "link"))
+			kind = fmt.Sprintf("with %s to hosts", words.Counted(toHosts[n], "link"))
 		case toHosts[n] == 0:
-			kind = fmt.Sprintf("with %s to switches", Counted(toSwitches[n], "link"))
+			kind = fmt.Sprintf("with %s to switches", words.Counted(toSwitches[n], "link"))
 		default:
-			kind = fmt.Sprintf("with %s to hosts and %d to switches", Counted(toHosts[n], "link"), toSwitches[n])
+			kind = fmt.Sprintf("with %s to hosts and %d to switches", words.Counted(toHosts[n], "link"), toSwitches[n])
 		}
 		if s.Shared > 0 {
 			kind += ", sharing " + gigabits(s.Shared)
@@ -124,7 +125,7 @@ func routing(f *fabric.Fabric) string {
 }
 
 func bisection(hosts int, b picture.Bisection) string {
-	text := Counted(b.Links, "link")
+	text := words.Counted(b.Links, "link")
 	switch {
 	case hosts < 2:
 		return "none: there is one host"
@@ -169,14 +170,6 @@ func TopologyJSON(s *fabric.Status, m picture.Measures) (string, error) {
 		"routing": routing(f), "lanes": f.Weights, "service_levels": f.LaneOf, "slowdown": s.Slowdown, "time_ns": s.Now,
 		"diameter": m.Diameter, "bisection": m.Bisection,
 	}})
-}
-
-// Counted puts a number before a noun whose plural ends in s.
-func Counted(n int, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
 }
 
 func joined(numbers []int, between string) string {

@@ -44,6 +44,26 @@ func Unknown(what, word string, valid []string) error {
 	return errs.Invalid("there is no %s %q; the nearest is %q%s", what, word, nearest(word, valid), choice)
 }
 
+// NoFile returns the error for a name that is neither a file's nor a description.
+// unknown says why it is no description, which is no help if it is plainly meant as a path.
+func NoFile(name string, unknown error) error {
+	if strings.ContainsAny(name, "./") && !strings.Contains(name, "=") {
+		return errs.Invalid("there is no file %.300q", name)
+	}
+	return errs.Invalid("there is no file %.300q, and %v", name, unknown)
+}
+
+// Counted puts a number before a noun with a regular plural.
+func Counted[N ~int | ~int64 | ~uint32 | ~uint64](n N, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	if stem, found := strings.CutSuffix(thing, "ry"); found {
+		thing = stem + "rie"
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}
+
 // Switch reads on or off, true or false, 1 or 0, whatever the letter case and the spaces around.
 func Switch(text string) (on, ok bool) {
 	text = strings.ToLower(strings.TrimSpace(text))

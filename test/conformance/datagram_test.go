@@ -171,7 +171,7 @@ func eachMemberGetsOneCopy(w *world, a, b *end) {
 	a.multicast(b, d)
 	a.join()
 	a.multicast(a, b, d)
-	w.is(b.QP.Close(), syscall.EBUSY, "1 multicast groups")
+	w.is(b.QP.Close(), syscall.EBUSY, "1 multicast group;")
 	a.multicast(a, b, d)
 	w.ok(b.QP.DetachMcast(w.group.GID, w.group.LID))
 	b.receive(b.MR.SGE(0, 48))

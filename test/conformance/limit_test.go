@@ -100,9 +100,9 @@ func (m membership) Close() error { return m.qp.DetachMcast(m.gid, m.lid) }
 func TestEachKindOfObjectKeepsItsDomain(t *testing.T) {
 	w, a, _ := anyWorld(t, setup{unconnected: true})
 	for says, create := range map[string]func(*verbs.PD) (io.Closer, error){
-		"1 shared receive queues": func(pd *verbs.PD) (io.Closer, error) { return pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: 1}) },
-		"1 windows":               func(pd *verbs.PD) (io.Closer, error) { return pd.AllocMW(verbs.MWType2) },
-		"1 address handles":       func(pd *verbs.PD) (io.Closer, error) { return pd.CreateAH(verbs.AHAttr{Port: 1}) },
+		"1 shared receive queue,": func(pd *verbs.PD) (io.Closer, error) { return pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: 1}) },
+		"1 window,":               func(pd *verbs.PD) (io.Closer, error) { return pd.AllocMW(verbs.MWType2) },
+		"1 address handle,":       func(pd *verbs.PD) (io.Closer, error) { return pd.CreateAH(verbs.AHAttr{Port: 1}) },
 	} {
 		pd := a.newPD()
 		object, err := create(pd)
@@ -116,7 +116,7 @@ func TestEachKindOfObjectKeepsItsDomain(t *testing.T) {
 
 func TestSharedQueueOutlivesItsQueuePairs(t *testing.T) {
 	w, a, b := anyWorld(t, shared)
-	w.is(b.SRQ.Close(), syscall.EBUSY, "1 queue pairs")
+	w.is(b.SRQ.Close(), syscall.EBUSY, "1 queue pair,")
 	a.transfer(a.small(send))
 	attr := verbs.QPInitAttr{Type: verbs.RC, SendCQ: a.CQ, RecvCQ: a.CQ, SRQ: b.SRQ}
 	w.is(errOf(a.PD.CreateQP(attr)), syscall.EINVAL, "same Device")

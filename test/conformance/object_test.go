@@ -87,15 +87,15 @@ func TestObjectsInUseCannotBeClosed(t *testing.T) {
 	first := a.QP
 	ch := a.notify()
 	w.is(ch.Close(), syscall.EBUSY, "2 completion queues")
-	w.is(a.CQ.Close(), syscall.EBUSY, "1 queue pairs")
-	w.is(a.PD.Close(), syscall.EBUSY, "1 regions", "3 queue pairs")
+	w.is(a.CQ.Close(), syscall.EBUSY, "1 queue pair,")
+	w.is(a.PD.Close(), syscall.EBUSY, "1 region,", "3 queue pairs")
 	a.transfer(a.small(send))
 
 	for _, object := range []io.Closer{first, ch.marker, a.QP, ch.markerCQ, a.CQ, ch} {
 		w.ok(object.Close())
 		w.ok(object.Close())
 	}
-	w.is(a.PD.Close(), syscall.EBUSY, "1 regions")
+	w.is(a.PD.Close(), syscall.EBUSY, "1 region,")
 	for _, object := range []io.Closer{a.MR, a.PD, a.Device} {
 		w.ok(object.Close())
 		w.ok(object.Close())

@@ -47,7 +47,7 @@ var reregistrationCases = []testCase{
 		b.use(b.alias(allRights), b.heap)
 		a.transfer(a.small(write))
 		w.ok(b.MR.Rereg(pd, nil, verbs.MRAttr{Access: allRights}))
-		w.is(pd.Close(), syscall.EBUSY, "1 regions")
+		w.is(pd.Close(), syscall.EBUSY, "1 region,")
 		c, _ := w.another()
 		c.shutOut(c.small(write), "another protection domain")
 		w.ok(b.MR.Rereg(b.PD, nil, verbs.MRAttr{Access: allRights}))

@@ -73,8 +73,8 @@ var (
 			b.postFailing(verbs.StatusLocProtErr, wr)
 		}},
 		{"it keeps its region in place until it is closed", func(w *world, a, b *end, mw *verbs.MW) {
-			w.is(b.MR.Close(), syscall.EBUSY, "1 windows")
-			w.is(b.MR.Rereg(nil, nil, verbs.MRAttr{}), syscall.EBUSY, "1 windows")
+			w.is(b.MR.Close(), syscall.EBUSY, "1 window,")
+			w.is(b.MR.Rereg(nil, nil, verbs.MRAttr{}), syscall.EBUSY, "1 window,")
 			a.postHeld(a.through(mw.RKey(), write))
 			everyOperation(a, b)
 			w.ok(mw.Close())

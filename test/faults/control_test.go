@@ -114,6 +114,9 @@ func TestHcactl(t *testing.T) {
 	run(0, "remove", "1")
 	wantWords(t, run(1, "remove", "1"), "there is no fault 1")
 	wantWords(t, run(2, "remove", "0"), "must be a number")
+	if got := run(1, "add", "no.toml"); got != `hcactl: there is no file "no.toml"` {
+		t.Errorf("a missing file gives %q", got)
+	}
 	wantWords(t, run(2, "lst"), `nearest is "list"`)
 	wantWords(t, run(0, "list", "--json"), `{"id":2,"rule":"corrupt:after=1h","state":"waiting","struck":0,"seed":"3"}`)
 	if run(0, "clear"); len(rules(t, f).Rules) > 0 {

@@ -113,7 +113,7 @@ func TestHcactlUsage(t *testing.T) {
 		{"port down hca0 one", 2, "must be a number"},
 		{"port down hca0 1 2", 2, "at most 3"},
 		{"port down hca9", 1, `no device "hca9"; the daemon has hca0`},
-		{"port down hca0 2", 1, "the port is 2; it must be 1 to 1"},
+		{"port down hca0 2", 1, "the port is 2; it must be 1\n"},
 		{"qps --socket " + d.socket + ".missing", 1, "no daemon listens at " + d.socket + ".missing; start hcad there, or correct the path"},
 	} {
 		stdout, stderr := run(t, withEnv(program("hcactl", strings.Fields(tt.args)...), d.env()), tt.status)

@@ -62,7 +62,7 @@ int hca_take(struct cq *cq, struct ibv_wc *wc)
 	if (connection->fd < 0)
 		return hca_refuse(NULL, "ibv_poll_cq", ENODEV, "the device was opened before a fork, and is the parent's; open it anew");
 	if (load_acquire(cq->shared->attention) & RING_OVERRUN)
-		return hca_refuse(NULL, "ibv_poll_cq", EOVERFLOW, "the queue overran its %d entries, or a fault broke it, and is unusable; "
+		return hca_refuse(NULL, "ibv_poll_cq", EOVERFLOW, "the queue overran its depth of %d, or a fault broke it, and is unusable; "
 				  "poll more often, or make it as deep as the work queues that feed it", cq->ibv.cqe);
 	while ((c = published(cq, cq->next))) {
 		struct entry *owner = hca_find(&cq->queues, c->queue);
