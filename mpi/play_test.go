@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbstest"
 )
 

@@ -13,8 +13,8 @@ import (
 	"weak"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )

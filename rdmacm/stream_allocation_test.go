@@ -7,7 +7,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // The count takes in the fabric's daemons, which are in this process.

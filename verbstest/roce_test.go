@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/rdmacm"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
 )

@@ -5,7 +5,7 @@ package clib
 import (
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestFaults(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/softhca/softhca/internal/cbuild"
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // awkward has all that a shell or a Dockerfile would take for syntax.
@@ -62,7 +62,7 @@ func wantFailure(t *testing.T, cmd *exec.Cmd, words ...string) {
 func TestCgoUnderTheRaceDetector(t *testing.T) {
 	begin(t)
 	cached(t)
-	cmd := hcad(t, "exec", "--", "sh", "-c", `go test -race -count=1 -vet=off >&2 && "$0"`, rig.Program(t, "test/rig/count"))
+	cmd := hcad(t, "exec", "--", "sh", "-c", `go test -race -count=1 -vet=off >&2 && "$0"`, rig.Program(t, "internal/rig/count"))
 	cmd.Dir = "testdata/cgo"
 	_, _ = os.ReadDir(cmd.Dir) // so that the test cache notices changes to it
 	cmd.Env = append(cmd.Env, "CGO_ENABLED=1", "GOPATH="+t.TempDir(), "GOCACHE="+strings.TrimSpace(rig.Run(t, exec.Command("go", "env", "GOCACHE"))))
@@ -87,7 +87,7 @@ func TestNoCompiler(t *testing.T) {
 		return cmd
 	}
 	var complaints strings.Builder
-	cmd := without("exec", "--", rig.Program(t, "test/rig/count"))
+	cmd := without("exec", "--", rig.Program(t, "internal/rig/count"))
 	cmd.Stderr = &complaints
 	if err := cmd.Run(); err != nil || complaints.Len() > 0 {
 		t.Errorf("a Go program gave %v, and %q", err, &complaints)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestScenarios(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/fabric"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbstest"
 )
 

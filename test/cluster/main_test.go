@@ -13,7 +13,7 @@ import (
 
 	"github.com/softhca/softhca/internal/cluster"
 	"github.com/softhca/softhca/internal/fabric"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbstest"
 )
 

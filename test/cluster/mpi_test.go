@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 )
 
 // quietly has a log, which takes the warning that the daemon is behind.

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/hca"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

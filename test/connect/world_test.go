@@ -12,8 +12,8 @@ import (
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/devices"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/rdmacm"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbstest"
 )
 

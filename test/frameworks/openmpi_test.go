@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // onlyUnmappedReceives reports that each LOC_PROT_ERR comes of the way that UCX ends. It unmaps its receive buffers

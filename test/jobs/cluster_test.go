@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // cluster is a job under Hydra. Its launcher and even ranks are on the near machine, and its odd ranks on the far one.

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 )
 
 const crowdedRole = "crowded"

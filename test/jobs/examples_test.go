@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestExamples(t *testing.T) {
@@ -21,8 +21,8 @@ func TestExamples(t *testing.T) {
 		want                string
 	}{
 		{3, "", "examples/mpi/hello", "", "hello from rank 2 of 3 on "},
-		{5, "", "examples/mpi/ring", "--laps 20", "the token made 100 hops"},
-		{1, "", "examples/mpi/ring", "", "the token made 1 hops"},
+		{5, "", "examples/mpi/ring", "--laps 20", "hops of the token: 100"},
+		{1, "", "examples/mpi/ring", "", "hops of the token: 1\n"},
 		{3, "", "examples/mpi/pi", "", "pi is about 3.14159265"},
 		{3, "", "examples/mpi/matmul", "", "product of 3 ranks equals that of one"},
 		{1, "", "examples/mpi/cg", "", "after 123 steps the largest error is 8e-07"},

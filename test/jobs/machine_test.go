@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestAProgramAloneIsAWorldOfOne(t *testing.T) {

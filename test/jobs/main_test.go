@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/internal/pmi"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 )
 
 // asRank, as the first argument, makes the test binary a rank that plays the role named next.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestAFailedRankEndsTheJobByName(t *testing.T) {

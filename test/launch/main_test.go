@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/internal/pmi"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 var self = must(os.Executable())

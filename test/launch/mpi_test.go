@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 )
 
 // mpiRank sums the ranks. Then rank 1 may fail, or all may deadlock, while the others go on summing.

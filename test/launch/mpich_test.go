@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // MPICH's programs listen on every interface, so they run only on machines of the test's own.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/udp"
-	"github.com/softhca/softhca/test/rig"
 )
 
 // rank returns "hcad exec" as some launcher would start it.

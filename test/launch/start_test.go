@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestCommandLine(t *testing.T) {

@@ -19,10 +19,10 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/rdmacm"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

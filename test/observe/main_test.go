@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 const daemonUID, aliceUID, bobUID, carolUID = 65530, 65531, 65532, 65533

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 )
 
 func TestPutAndGetInEveryEpoch(t *testing.T) {

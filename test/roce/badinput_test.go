@@ -12,9 +12,9 @@ import (
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/cm"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/wire"
 	"github.com/softhca/softhca/rdmacm"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

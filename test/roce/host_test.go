@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/udp"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/internal/wire"
-	"github.com/softhca/softhca/test/rig"
 )
 
 // Each wait for an answer that never comes takes all of its time-out.

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // crew keeps one kind of traffic going on one path, in shifts: two processes, or an MPI job, that work until one is killed.

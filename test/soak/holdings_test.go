@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // gauges are what a daemon must not pile up.

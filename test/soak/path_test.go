@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

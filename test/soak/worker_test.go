@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // worker is a running client, or hcarun with its ranks. A soak has thousands, so unlike a rig.Process it leaves nothing with the test.

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // guest is a Linux system with Soft-RoCE, on a link to a network namespace that has no other way out.

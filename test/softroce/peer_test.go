@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

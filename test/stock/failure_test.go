@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestExecExplainsFailures(t *testing.T) {

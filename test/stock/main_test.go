@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 const (

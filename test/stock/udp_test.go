@@ -5,7 +5,7 @@ package stock
 import (
 	"testing"
 
-	"github.com/softhca/softhca/test/rig"
+	"github.com/softhca/softhca/internal/rig"
 )
 
 // twoUsers returns users of two machines, whose daemons speak RoCEv2.

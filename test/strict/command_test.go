@@ -12,9 +12,9 @@ import (
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/internal/udp"
 	"github.com/softhca/softhca/mpi"
-	"github.com/softhca/softhca/test/rig"
 	"github.com/softhca/softhca/verbs"
 )
 

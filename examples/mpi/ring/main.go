@@ -51,7 +51,7 @@ func ring(world *mpi.Comm) error {
 		}
 	}
 	if rank == 0 {
-		fmt.Println("the token made", token[0], "hops")
+		fmt.Println("hops of the token:", token[0])
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ func (a *Account) Command(name string, args ...string) *exec.Cmd {
 func (a *Account) Counts() ctl.PortCounts {
 	a.t.Helper()
 	var counts ctl.Counts
-	Check(a.t, json.Unmarshal([]byte(Run(a.t, a.Command(Program(a.t, "test/rig/count")))), &counts))
+	Check(a.t, json.Unmarshal([]byte(Run(a.t, a.Command(Program(a.t, "internal/rig/count")))), &counts))
 	return counts.Ports[0]
 }
 
