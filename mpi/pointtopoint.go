@@ -13,7 +13,7 @@ func (c *Comm) address(h *header, b *buffer, m mode, rank, tag int, datatype []*
 	if uint(tag) > MaxTag && (tag != AnyTag || m != receiving) {
 		return nil, invalid("the tag is %d; it must be 0 to %d, or AnyTag in a receive", tag, MaxTag)
 	}
-	if c.envelop(h, b, tag); m == ready {
+	if c.envelop(h, b.element, tag); m == ready {
 		h.flags = readyFlag
 	}
 	switch {
@@ -50,38 +50,38 @@ func (c *Comm) begin(b *buffer, m mode, rank, tag int, datatype []*Datatype) (*o
 }
 
 // plain returns the peer of a call that has nothing special or wrong about it, or nil.
-func (c *Comm) plain(b *buffer, rank, tag int, datatype []*Datatype) *peer {
-	if uint(rank) >= uint(c.group.size) || uint(tag) > MaxTag || len(datatype) > 0 || c.freed || c.engine.err != nil || b.element.err != nil {
+func (c *Comm) plain(el *element, rank, tag int, datatype []*Datatype) *peer {
+	if uint(rank) >= uint(c.group.size) || uint(tag) > MaxTag || len(datatype) > 0 || c.freed || c.engine.err != nil || el.err != nil {
 		return nil
 	}
 	return c.engine.peers[c.group.worldRank(rank)]
 }
 
 // envelop fills in a header where it lies: the copy of one that has just been written would wait for those stores.
-func (c *Comm) envelop(h *header, b *buffer, tag int) *header {
-	h.signature, h.context, h.tag = b.element.signature, c.context, int32(tag)
+func (c *Comm) envelop(h *header, el *element, tag int) *header {
+	h.signature, h.context, h.tag = el.signature, c.context, int32(tag)
 	return h
 }
 
-func (c *Comm) send(b *buffer, m mode, dest, tag int, datatype []*Datatype) (err error) {
+func (c *Comm) send(data []byte, el *element, m mode, dest, tag int, datatype []*Datatype) (err error) {
 	e := c.engine
 	e.lock()
-	if p := c.plain(b, dest, tag, datatype); p != nil && m == standard && e.sendAtOnce(p, c.envelop(new(header), b, tag), b.bytes) {
+	if p := c.plain(el, dest, tag, datatype); p != nil && m == standard && e.sendAtOnce(p, c.envelop(new(header), el, tag), data) {
 		err = e.err
 	} else {
-		_, err = c.blocking(b, m, dest, tag, datatype)
+		_, err = c.blocking(&buffer{bytes: data, element: el}, m, dest, tag, datatype)
 	}
 	e.unlock()
 	return err
 }
 
-func (c *Comm) receive(b *buffer, source, tag int, datatype []*Datatype) (whole bool, status Status, err error) {
+func (c *Comm) receive(data []byte, el *element, source, tag int, datatype []*Datatype) (whole bool, status Status, err error) {
 	e := c.engine
 	e.lock()
-	if p := c.plain(b, source, tag, datatype); p != nil && e.receiveAtOnce(p, c.envelop(new(header), b, tag), b.bytes, eagerPolls) {
+	if p := c.plain(el, source, tag, datatype); p != nil && e.receiveAtOnce(p, c.envelop(new(header), el, tag), data, eagerPolls) {
 		whole, err = true, e.err
 	} else {
-		status, err = c.blocking(b, receiving, source, tag, datatype)
+		status, err = c.blocking(&buffer{bytes: data, element: el}, receiving, source, tag, datatype)
 	}
 	e.unlock()
 	return whole, status, err
@@ -95,23 +95,23 @@ func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) 
 	return c.engine.conclude(op)
 }
 
-func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) Request {
+func (c *Comm) nonblocking(data []byte, el *element, m mode, rank, tag int, datatype []*Datatype) Request {
 	e := c.engine
 	e.lock()
 	var op *operation
 	var err error
 	var h header
-	switch p := c.plain(b, rank, tag, datatype); {
-	case p != nil && m == standard && (e.bundled(p, c.envelop(&h, b, tag), b.bytes) || e.sendAtOnce(p, &h, b.bytes)):
+	switch p := c.plain(el, rank, tag, datatype); {
+	case p != nil && m == standard && (e.bundled(p, c.envelop(&h, el, tag), data) || e.sendAtOnce(p, &h, data)):
 		err = e.err
 	case p != nil && m == receiving:
 		op = e.operations.get()
 		op.comm, op.peer, op.rank, op.mode = c, p, rank, m
-		c.envelop(&op.header, b, tag)
-		op.user.bytes, op.user.element, op.data = b.bytes, b.element, b.bytes
+		c.envelop(&op.header, el, tag)
+		op.user.bytes, op.user.element, op.data = data, el, data
 		e.postReceive(op)
 	default:
-		op, err = c.begin(b, m, rank, tag, datatype)
+		op, err = c.begin(&buffer{bytes: data, element: el}, m, rank, tag, datatype)
 	}
 	r := e.request(op, err)
 	e.unlock()
@@ -119,11 +119,11 @@ func (c *Comm) nonblocking(b *buffer, m mode, rank, tag int, datatype []*Datatyp
 }
 
 func send[T any](c *Comm, buf []T, m mode, dest, tag int, datatype []*Datatype) error {
-	return c.send(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, dest, tag, datatype)
+	return c.send(bytesOf(buf), elementOf[T](), m, dest, tag, datatype)
 }
 
 func initiate[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Datatype) Request {
-	return c.nonblocking(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, m, rank, tag, datatype)
+	return c.nonblocking(bytesOf(buf), elementOf[T](), m, rank, tag, datatype)
 }
 
 // Send sends buf, or what a datatype picks of it, and returns once that can be reused (MPI_Send).
@@ -151,7 +151,7 @@ func Rsend[T any](c *Comm, buf []T, dest, tag int, datatype ...*Datatype) error 
 // Recv waits for a message, which may be shorter than buf (MPI_Recv). Messages from one
 // sender that match it are received in the order of their sends.
 func Recv[T any](c *Comm, buf []T, source, tag int, datatype ...*Datatype) (Status, error) {
-	whole, status, err := c.receive(&buffer{bytes: bytesOf(buf), element: elementOf[T]()}, source, tag, datatype)
+	whole, status, err := c.receive(bytesOf(buf), elementOf[T](), source, tag, datatype)
 	if whole {
 		return Status{Source: source, Tag: tag, Count: len(buf)}, err
 	}
