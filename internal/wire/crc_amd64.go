@@ -22,18 +22,24 @@ func power(n int) uint64 {
 	return uint64(product)
 }
 
-// updateCRC is crc32.Update for the IEEE polynomial.
-func (c *ICRC) updateCRC(crc uint32, data []byte) uint32 {
-	if whole := len(data) &^ (foldSize - 1); foldsWide && whole >= 4*foldSize {
-		fold(&c.folded, ^crc, data[:whole], &foldFactors)
-		crc, data = crc32.Update(^uint32(0), crc32.IEEETable, c.folded[:]), data[whole:]
+// checksum is the CRC-32 of head and then data. head has 4 to foldSize bytes.
+func (c *ICRC) checksum(head, data []byte) uint32 {
+	whole := len(data) &^ (foldSize - 1)
+	if !foldsWide || whole < 4*foldSize {
+		return crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, data)
 	}
-	return crc32.Update(crc, crc32.IEEETable, data)
+	// Zeros leave an empty register empty, and inverting four bytes stands for its usual start.
+	c.folded = [foldSize]byte{}
+	start := c.folded[foldSize-len(head):]
+	copy(start, head)
+	be.PutUint32(start, ^be.Uint32(head))
+	fold(&c.folded, data[:whole], &foldFactors)
+	return crc32.Update(crc32.Update(^uint32(0), crc32.IEEETable, c.folded[:]), crc32.IEEETable, data[whole:])
 }
 
-// fold finds bytes that take an empty register to where data takes this one.
+// fold replaces folded with bytes that have the same effect on the register as it and then data.
 //
 //go:noescape
-func fold(folded *[foldSize]byte, register uint32, data []byte, factors *[2]uint64)
+func fold(folded *[foldSize]byte, data []byte, factors *[2]uint64)
 
 func hasVPCLMULQDQ() bool

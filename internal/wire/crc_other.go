@@ -4,6 +4,6 @@ package wire
 
 import "hash/crc32"
 
-func (*ICRC) updateCRC(crc uint32, data []byte) uint32 {
-	return crc32.Update(crc, crc32.IEEETable, data)
+func (*ICRC) checksum(head, data []byte) uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(head), crc32.IEEETable, data)
 }

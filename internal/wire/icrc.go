@@ -39,7 +39,7 @@ func (c *ICRC) sum(e *Envelope, packet []byte) uint32 {
 	be.PutUint16(b[len(b)-2:], 0xffff)
 	b = append(b, packet[:bthSize]...)
 	b[len(b)-bthSize+4] = 0xff
-	return c.updateCRC(crc32.ChecksumIEEE(b), packet[bthSize:len(packet)-ICRCSize])
+	return c.checksum(b, packet[bthSize:len(packet)-ICRCSize])
 }
 
 // Verify reports whether a packet is intact, and sets e.ID.
