@@ -26,14 +26,8 @@ func (e *end) implicit() *verbs.MR {
 	return mr
 }
 
-// hole returns a page that is not mapped. The kernel fills holes from one end, so the middle of a large one stays empty.
-func (w *world) hole() []byte {
-	w.Helper()
-	hole, err := syscall.Mmap(-1, 0, 1<<30, syscall.PROT_NONE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
-	w.ok(err)
-	w.ok(syscall.Munmap(hole))
-	return hole[1<<29:][:page]
-}
+// hole returns a page that is never mapped, below the program's text. Another test's mapping could fill one that munmap had made.
+func hole() []byte { return unsafe.Slice((*byte)(unsafe.Add(nil, 1<<15)), page) }
 
 var onDemandCases = []testCase{
 	{"every operation", setup{}, func(w *world, a, b *end) {
@@ -60,7 +54,7 @@ var onDemandCases = []testCase{
 	}},
 	{"a hole in the source fails the request", setup{}, func(w *world, a, b *end) {
 		wr := a.small(write)
-		wr.SGList[0] = a.register(a.PD, w.hole(), onDemand).SGE(0, 8)
+		wr.SGList[0] = a.register(a.PD, hole(), onDemand).SGE(0, 8)
 		a.postFailing(verbs.StatusLocProtErr, wr)
 		w.settle()
 		w.is(a.QP.Explain(), verbs.StatusLocProtErr, "not mapped")

@@ -191,7 +191,7 @@ func TestBadMemory(t *testing.T) {
 	w.is(errOf(a.PD.RegMR(mapped, verbs.MRAttr{Access: allRights})), syscall.EFAULT, "read-only")
 	w.ok(syscall.Mprotect(mapped[2*page:], syscall.PROT_NONE))
 	w.is(errOf(a.PD.RegMR(mapped[:2*page+1], verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
-	w.is(errOf(a.PD.RegMR(w.hole(), verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
+	w.is(errOf(a.PD.RegMR(hole(), verbs.MRAttr{})), syscall.EFAULT, "not all mapped")
 }
 
 func TestRegionAccessors(t *testing.T) {
