@@ -11,7 +11,7 @@ const (
 	// sameCrossing is how far apart two crossing times can be and still count as one.
 	sameCrossing = 1.6
 	// attemptsPerRun bounds the runs that are lost to a crossing time that keeps changing.
-	attemptsPerRun = 6
+	attemptsPerRun = 12
 	// fewestShown runs of each side let a rarer crossing time be shown too.
 	fewestShown = 3
 )

@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -78,32 +79,49 @@ func (o *options) compare(ctx context.Context, names []string, out io.Writer) er
 	if err := t.build(); err != nil {
 		return err
 	}
-	results := map[string][]result{}
-	rows := []string{"figure\tcrossing\truns\tsofthca\tpeer\t\tratio\ttarget\t"}
-	for _, f := range figures {
-		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) || f.peer.name == newerUCXName && o.newerUCX == "" {
-			continue
-		}
-		_, _ = fmt.Fprintln(os.Stderr, "measuring", f.name)
-		groups, err := alternate(t, f, o.runs, o.wait)
-		if err != nil {
-			return fmt.Errorf("%s: %w", f.name, err)
-		}
-		for _, g := range groups {
-			results[f.name], rows = append(results[f.name], result{f, g}), append(rows, result{f, g}.plainRow())
-		}
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, strings.Join(rows, "\n"))
-	if err := table.Flush(); err != nil || !o.publish {
-		return err
+	results, unmeasured := o.measure(t, names)
+	if err := printTable(out, results); err != nil || !o.publish {
+		return errors.Join(unmeasured, err)
 	}
 	err = publish(results)
 	for _, p := range plots {
-		if err == nil && (len(names) == 0 || slices.Contains(names, plotsName)) {
+		if err == nil && ctx.Err() == nil && (len(names) == 0 || slices.Contains(names, plotsName)) {
 			_, _ = fmt.Fprintln(os.Stderr, "plotting", p.file)
 			err = p.draw(t, imagesDir)
 		}
 	}
-	return err
+	return errors.Join(unmeasured, err)
+}
+
+// measure goes on after a figure that fails, since the others take half an hour.
+func (o *options) measure(t *tools, names []string) (results map[string][]result, unmeasured error) {
+	results = map[string][]result{}
+	for _, f := range figures {
+		if len(names) > 0 && !slices.ContainsFunc(names, f.answersTo) || f.peer.name == newerUCXName && o.newerUCX == "" {
+			continue
+		}
+		if err := t.ctx.Err(); err != nil {
+			return results, errors.Join(unmeasured, err)
+		}
+		_, _ = fmt.Fprintln(os.Stderr, "measuring", f.name)
+		groups, err := alternate(t, f, o.runs, o.wait)
+		if err != nil {
+			unmeasured = errors.Join(unmeasured, fmt.Errorf("%s was not measured: %w", f.name, err))
+		}
+		for _, g := range groups {
+			results[f.name] = append(results[f.name], result{f, g})
+		}
+	}
+	return results, unmeasured
+}
+
+func printTable(out io.Writer, results map[string][]result) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, "figure\tcrossing\truns\tsofthca\tpeer\t\tratio\ttarget\t")
+	for _, f := range figures {
+		for _, r := range results[f.name] {
+			_, _ = fmt.Fprintln(table, r.plainRow())
+		}
+	}
+	return table.Flush()
 }
