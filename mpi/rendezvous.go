@@ -6,7 +6,8 @@ const (
 	// copyUpTo is what costs less to copy than to register.
 	copyUpTo = 8 << 10
 	// ringUpTo is what costs less to copy through a ring, twice, than once by a system call.
-	ringUpTo = bulkSize
+	// With the cores far apart the system call wins sooner: at 64 KiB, fourfold.
+	ringUpTo = 32 << 10
 	// shareFrom is where a second core saves more than the packets that bring it in.
 	shareFrom = 128 << 10
 	pageSize  = 4096
