@@ -18,7 +18,7 @@ import (
 )
 
 // Version covers these messages, and the shared layouts of packages ring and memreg.
-const Version = 1
+const Version = 2
 
 // MaxMessage is the size of the largest message.
 const MaxMessage = 16 << 10

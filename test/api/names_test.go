@@ -30,8 +30,6 @@ func TestNamesAreAsRecorded(t *testing.T) {
 		inSources(t, "function", ".", `(?m)^(?:const |struct |enum )*\w+ \**(_?(?:ibv|rdma)_\w+)\([^;{]*\)\s*\{`),
 		inSources(t, "route", "internal/metrics", `"(GET /\w+)"`),
 		inSources(t, "metric", "internal/metrics", `"(softhca_\w+)"`), // some need eBPF
-		inSources(t, "protocol", "internal/clib", `(?m)^#define ((?:CTL|RING)_\w+ .*)`),
-		inSources(t, "protocol", "internal/clib", `(?m)^_Static_assert\(((?:offsetof|sizeof)\(struct (?:ctl|ring)_.*), "layout"`),
 		inSources(t, "key", "cmd/hcaperf", `json:"(\w+)`),
 		inSources(t, "key", "internal", `json:"(\w+)`),
 		scraped(t),

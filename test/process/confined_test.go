@@ -10,16 +10,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -53,20 +52,7 @@ func filtered(cmd *exec.Cmd) *exec.Cmd {
 
 // execFiltered puts a seccomp filter on itself, and becomes the program in its arguments.
 func execFiltered(t failer) {
-	runtime.LockOSThread() // the filter is this thread's, and exec keeps no other
-	const equals = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
-		{Code: equals, K: unix.SYS_PROCESS_VM_READV, Jt: 2},
-		{Code: equals, K: unix.SYS_PROCESS_VM_WRITEV, Jt: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
-		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
-	}
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	check(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER, uintptr(unsafe.Pointer(&program))); errno != 0 {
-		t.Fatalf("install a seccomp filter: %v", errno)
-	}
+	check(t, rig.DenyCalls(unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV))
 	check(t, os.Setenv(roleVariable, os.Getenv(nextRoleVariable)))
 	check(t, syscall.Exec(os.Args[1], os.Args[1:], os.Environ()))
 }

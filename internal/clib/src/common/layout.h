@@ -409,7 +409,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_ANY_DEVICE (-1)
 #define CTL_MAX_MESSAGE 16384
 #define CTL_MAX_PRIVATE 196
-#define CTL_VERSION 1
+#define CTL_VERSION 2
 #define CTL_DIRECT_VARIABLE "HCAD_DIRECT"
 #define CTL_EXPLAIN_VARIABLE "HCAD_EXPLAIN"
 #define CTL_HOST_VARIABLE "HCAD_HOST"
