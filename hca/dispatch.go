@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"errors"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -17,6 +18,17 @@ func decoding[Receiver, Request any](handle func(Receiver, *call, Request) error
 			return err
 		}
 		return handle(receiver, c, request)
+	}
+}
+
+// destroying makes an unknown object ENOENT, as Linux does in the verbs that destroy. In all others it is EINVAL.
+func destroying(destroy handler[*client]) handler[*client] {
+	return func(cl *client, c *call, body []byte) error {
+		err := destroy(cl, c, body)
+		if errors.Is(err, errUnknownObject) {
+			return errs.New(syscall.ENOENT, "%v", err)
+		}
+		return err
 	}
 }
 
@@ -49,37 +61,37 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpQueryGID:       decoding((*client).queryGID),
 	ctl.OpQueryPKey:      decoding((*client).queryPKey),
 	ctl.OpAllocPD:        decoding((*client).allocPD),
-	ctl.OpDeallocPD:      decoding((*client).deallocPD),
+	ctl.OpDeallocPD:      destroying(decoding((*client).deallocPD)),
 	ctl.OpPassMemory:     decoding((*client).passMemory),
 	ctl.OpRegMR:          decoding((*client).regMR),
-	ctl.OpDeregMR:        decoding((*client).deregMR),
+	ctl.OpDeregMR:        destroying(decoding((*client).deregMR)),
 	ctl.OpCreateChannel:  decoding((*client).createChannel),
-	ctl.OpDestroyChannel: decoding((*client).destroyChannel),
+	ctl.OpDestroyChannel: destroying(decoding((*client).destroyChannel)),
 	ctl.OpCreateCQ:       decoding((*client).createCQ),
-	ctl.OpDestroyCQ:      decoding((*client).destroyCQ),
+	ctl.OpDestroyCQ:      destroying(decoding((*client).destroyCQ)),
 	ctl.OpOverrunCQ:      decoding((*client).overrunCQ),
 	ctl.OpCreateQP:       decoding((*client).createQP),
 	ctl.OpModifyQP:       decoding((*client).modifyQP),
 	ctl.OpQueryQP:        decoding((*client).queryQP),
 	ctl.OpExplainQP:      decoding((*client).explainQP),
-	ctl.OpDestroyQP:      decoding((*client).destroyQP),
+	ctl.OpDestroyQP:      destroying(decoding((*client).destroyQP)),
 	ctl.OpRoute:          decoding((*client).route),
 	ctl.OpNextEvent:      decoding((*client).nextEvent),
 	ctl.OpResizeCQ:       decoding((*client).resizeCQ),
 	ctl.OpLastDrop:       decoding((*client).lastDrop),
 	ctl.OpCreateAH:       decoding((*client).createAH),
-	ctl.OpDestroyAH:      decoding((*client).destroyAH),
+	ctl.OpDestroyAH:      destroying(decoding((*client).destroyAH)),
 	ctl.OpReplyPath:      decoding((*client).replyPath),
 	ctl.OpAttachMcast:    decoding((*client).attachMcast),
 	ctl.OpDetachMcast:    decoding((*client).detachMcast),
 	ctl.OpCreateSRQ:      decoding((*client).createSRQ),
 	ctl.OpLimitSRQ:       decoding((*client).limitSRQ),
 	ctl.OpQuerySRQ:       decoding((*client).querySRQ),
-	ctl.OpDestroySRQ:     decoding((*client).destroySRQ),
+	ctl.OpDestroySRQ:     destroying(decoding((*client).destroySRQ)),
 	ctl.OpPosted:         decoding((*client).notePosts),
 	ctl.OpReleaseSends:   decoding((*client).releaseSends),
 	ctl.OpAllocMW:        decoding((*client).allocMW),
-	ctl.OpDeallocMW:      decoding((*client).deallocMW),
+	ctl.OpDeallocMW:      destroying(decoding((*client).deallocMW)),
 }
 
 var cmHandlers = map[ctl.Op]handler[*cmChannel]{
@@ -128,12 +140,14 @@ func (s *session) dispatch(c *call, op ctl.Op, body []byte) error {
 	return handle(s.client, c, body)
 }
 
+var errUnknownObject = errs.Invalid("there is no such object")
+
 // lookup finds one of a client's objects.
 func lookup[Key comparable, Object any](objects map[Key]*Object, kind string, key Key) (*Object, error) {
 	if object := objects[key]; object != nil {
 		return object, nil
 	}
-	return nil, errs.Invalid("there is no %s %v on this opening of the device; it may have been closed", kind, key)
+	return nil, errs.New(errUnknownObject, "there is no %s %v on this opening of the device; it may have been closed", kind, key)
 }
 
 // checkCount refuses one more object than a client may have.

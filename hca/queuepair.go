@@ -19,6 +19,10 @@ const (
 	lastQPN  ib.QPN = 0xfffffe
 )
 
+// inlinePerSGE is the size of an SGE. Inline data takes the place of a WQE's SGEs, so adapters
+// accept that much of it unasked, and programs have come to rely on that.
+const inlinePerSGE = 16
+
 type queuePair struct {
 	ring.QP
 	client         *client
@@ -99,6 +103,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 		SendDepth: uint32(request.SendDepth), RecvDepth: uint32(request.RecvDepth),
 		SendSGE: uint32(request.SendSGE), RecvSGE: uint32(request.RecvSGE), Inline: uint32(request.Inline),
 	}}
+	q.layout.Inline = max(q.layout.Inline, q.layout.SendSGE*inlinePerSGE)
 	if q.room, err = cl.arena.take(q.layout.Size()); err != nil {
 		return err
 	}
@@ -106,7 +111,7 @@ func (cl *client) createQP(c *call, request ctl.CreateQP) error {
 	q.QP, q.num, q.queues = cl.arena.QP(q.layout), a.newQPN(), a.newQueues()
 	config := qp.Config{
 		Type: q.kind, Num: q.num, Cap: q.layout.Cap(), PortMTU: cl.device.ports[0].mtu, Burst: a.burst(),
-		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()),
+		Queues: q, Adapter: q, Memory: q.memory(pd), RecvMemory: q.memory(q.recvPD()), Privileged: cl.user.uid == 0,
 	}
 	if cl.strict != nil {
 		q.beStrict(&config, request.SignalAll)

@@ -42,6 +42,7 @@ func (k PKey) String() string { return fmt.Sprintf("%#04x", uint16(k)) }
 type QKey uint32
 
 // QKeyOwn, set in a request's QKey, sends the queue pair's own key instead.
+// Only root may give a queue pair a key that has this bit.
 const QKeyOwn QKey = 1 << 31
 
 func (k QKey) String() string { return fmt.Sprintf("%#x", uint32(k)) }

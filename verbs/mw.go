@@ -28,7 +28,7 @@ type MWBind struct {
 	// Addr and Length give a range of the region. Length 0 unbinds a window of type 1.
 	Addr, Length uint64
 	Access       Access
-	// RKey is the window's new key, which differs from its last in the low 8 bits only.
+	// RKey gives the low 8 bits of the window's new key; the other bits never change.
 	// Zero means MW.RKey().Next(), and a window of type 1 takes no other.
 	RKey RKey
 }
@@ -79,9 +79,7 @@ func (b *MWBind) encode(d *Device, r *ring.Request) error {
 	if b.MR != nil {
 		bind.Region = b.MR.LKey()
 	}
-	if memreg.SameWindow(bind.NewKey, b.MW.firstKey) { // or else the bind will fail
-		b.MW.key.Store(uint32(bind.NewKey))
-	}
+	b.MW.key.Store(uint32(memreg.BoundKey(bind)))
 	r.SetBind(bind)
 	return nil
 }

@@ -18,8 +18,9 @@ type QPInitAttr struct {
 	SendCQ, RecvCQ *CQ // may be the same
 	// SRQ, if not nil, supplies the receives, and Cap's sizes for those are ignored.
 	SRQ *SRQ
-	// Cap gives the sizes, which are not rounded up. If it is all zero, each queue
-	// gets 128 requests of 4 entries, with 64 bytes of inline data.
+	// Cap gives the sizes. If it is all zero, each queue gets 128 requests of 4 entries,
+	// with 64 bytes of inline data. Only MaxInlineData is rounded up, to 16 bytes for
+	// each of MaxSendSGE.
 	Cap QPCap
 	// SignalAll gives every send request a completion, as if it had SendSignaled.
 	SignalAll bool

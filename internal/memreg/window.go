@@ -12,8 +12,11 @@ import (
 // tagMask is the part of a key that its holder may choose.
 const tagMask = 1<<rowShift - 1
 
-// SameWindow reports whether two keys differ only in their tags.
-func SameWindow(a, b ib.RKey) bool { return (a^b)&^tagMask == 0 }
+// sameWindow reports whether two keys differ only in their tags.
+func sameWindow(a, b ib.RKey) bool { return (a^b)&^tagMask == 0 }
+
+// BoundKey returns the key that a bind gives a window. Adapters take only the tag from the key that it asks for.
+func BoundKey(b ring.Bind) ib.RKey { return b.Window&^tagMask | b.NewKey&tagMask }
 
 // window is a memory window. It has a row of the daemon's table, which is in force
 // while it is bound. The row is never mirrored, so the daemon executes every access
@@ -44,7 +47,7 @@ func (r *Registry) AllocWindow(pd uint32, kind ib.MWType) (ib.RKey, error) {
 
 func (r *Registry) window(key ib.RKey) (uint32, *window) {
 	row := r.space.row(uint32(key))
-	if w := r.windows[row]; w != nil && SameWindow(w.key, key) {
+	if w := r.windows[row]; w != nil && sameWindow(w.key, key) {
 		return row, w
 	}
 	return row, nil
@@ -79,6 +82,7 @@ func (r *Registry) Bind(d Domain, b ring.Bind) error {
 	if err := w.checkBind(d, b); err != nil {
 		return err
 	}
+	b.NewKey = BoundKey(b)
 	if b.Length == 0 {
 		r.unbind(row, w)
 		w.key = b.NewKey
@@ -123,8 +127,6 @@ func (w *window) checkBind(d Domain, b ring.Bind) error {
 		return errors.New("the window has been closed")
 	case w.pd != d.pd:
 		return errors.New("the window is in another protection domain than the queue pair")
-	case !SameWindow(b.NewKey, w.key):
-		return fmt.Errorf("the new key %v must differ from the window's key %v only in its low 8 bits; use RKey.Next", b.NewKey, w.key)
 	case b.Access&^grantable != 0:
 		return fmt.Errorf("a window cannot grant %v", b.Access&^grantable)
 	case w.kind == ib.MWType1 && b.Access&ib.AccessZeroBased != 0:

@@ -3,6 +3,7 @@
 package qp_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"testing"
 
@@ -42,6 +43,11 @@ func TestLocalErrorsComeInOrder(t *testing.T) {
 			r.Flags = 0 // an error needs no request for a completion
 			if c.spoil != nil {
 				c.spoil(p, r)
+			}
+			if c.op == ib.OpFetchAdd && c.status == ib.StatusLocProtErr { // it runs before its result finds no place
+				r.Operand = 5
+				word := p.b.before[mtu:]
+				binary.NativeEndian.PutUint64(word, binary.NativeEndian.Uint64(word)+r.Operand)
 			}
 			p.post(ib.OpRDMAWrite, 0, 8).Flags = 0
 			p.settle()

@@ -60,6 +60,8 @@ type Config struct {
 	// Burst is the most payload that one Packet may stand for. With less than two
 	// path MTUs, each Packet is one packet.
 	Burst uint64
+	// Privileged allows a Q_Key that has its top bit set.
+	Privileged bool
 }
 
 // Packet is a run of consecutive packets of one message. It is as long as

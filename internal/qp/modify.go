@@ -127,15 +127,15 @@ func checkMask(t ib.QPType, move transition, mask ib.AttrMask) error {
 
 func (m *Machine) checkValues(a *ib.QPAttr, move transition, mask ib.AttrMask) error {
 	// Programs give a queue pair the flags of their regions, and adapters ignore those that mean nothing to it.
-	const ignored = ib.AccessLocalWrite | ib.AccessOnDemand | ib.AccessRelaxedOrdering
-	const grantable = ignored | ib.AccessRemoteWrite | ib.AccessRemoteRead | ib.AccessRemoteAtomic
+	// Linux knows the ten lowest bits, and ten optional ones from AccessRelaxedOrdering on.
+	const known = 0x3ff | 0x3ff*ib.AccessRelaxedOrdering
 	switch {
 	case mask&ib.AttrCurState != 0 && a.CurState != move.from:
 		return errs.Invalid("CurState is %v, but the queue pair is in %v", a.CurState, move.from)
-	case a.AccessFlags&^grantable != 0:
-		return errs.Invalid("AccessFlags has %v, which a queue pair cannot grant", a.AccessFlags&^grantable)
-	case a.QKey&ib.QKeyOwn != 0:
-		return errs.New(syscall.EPERM, "QKey %v has its top bit set, which needs privilege; choose one below 0x80000000", a.QKey)
+	case a.AccessFlags&^known != 0:
+		return errs.Invalid("AccessFlags has the unknown bits %v", a.AccessFlags&^known)
+	case a.QKey&ib.QKeyOwn != 0 && !m.config.Privileged:
+		return errs.New(syscall.EPERM, "QKey %v has its top bit set, which only root may use; choose one below 0x80000000", a.QKey)
 	case m.draining() && move.to == ib.StateSQD && mask&^ib.AttrState != 0:
 		return errs.New(syscall.EBUSY, "the send queue is still draining; wait until a query shows SQDraining false")
 	}

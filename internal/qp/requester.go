@@ -234,6 +234,8 @@ func (m *Machine) build(p *Packet, w *work, limit uint64) (uint64, error) {
 	return count, err
 }
 
+// buildFetch does not look at the result buffer. As on hardware, a bad one is found only
+// when the response lands, and by then an atomic has changed the remote word.
 func (m *Machine) buildFetch(p *Packet, w *work, offset, length uint64) {
 	m.start(p, w.op.Kind.Only(), m.req.psn(m.req.next))
 	p.AckReq = true
@@ -243,11 +245,6 @@ func (m *Machine) buildFetch(p *Packet, w *work, offset, length uint64) {
 		return
 	}
 	p.Compare, p.Operand = w.Compare, w.Operand
-	// Hardware finds a bad result buffer only when the response lands, so the
-	// responder's faults come first. Keep that order, with an atomic that changes nothing.
-	if _, err := m.localSpans(w, 0, w.length); err != nil {
-		p.Compare, p.Operand = 0, 0
-	}
 }
 
 // localSpans returns n bytes of w's own memory. At the start of a message it checks

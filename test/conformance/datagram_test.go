@@ -97,7 +97,16 @@ var datagramCases = []testCase{
 		w.equal("the port's count", w.firstPort(b.Device).QKeyViolations, before+2)
 		a.path.QKey = 5
 		a.post(a.small(send))
-		b.refuses(verbs.QPAttr{State: verbs.StateRTS, QKey: 0x80010000}, verbs.AttrQKey, syscall.EPERM, "top bit")
+	}},
+	{"only root may have a privileged Q_Key", ud, func(w *world, a, b *end) {
+		attr := verbs.QPAttr{State: verbs.StateRTS, QKey: 0x80010000}
+		if os.Geteuid() != 0 {
+			b.refuses(attr, verbs.AttrQKey, syscall.EPERM, "top bit")
+			return
+		}
+		w.ok(errors.Join(a.QP.Modify(attr, verbs.AttrQKey), b.QP.Modify(attr, verbs.AttrQKey)))
+		a.path.QKey = attr.QKey
+		a.transfer(a.small(send))
 	}},
 	{"a request needs an address handle of its own device", ud, func(w *world, a, b *end) {
 		wr := a.small(send)

@@ -226,6 +226,9 @@ func (f fault) provoke(w *world, a, b *end, op verbs.Opcode) {
 	if (w.lane.roce || w.lane.packets) && facts[op].fetches && f.status == verbs.StatusLocProtErr {
 		behind.Flags |= verbs.SendFence // or it leaves before the answer shows the fault
 	}
+	if op == fetchAdd && f.status == verbs.StatusLocProtErr {
+		a.modelAtomic(wr) // the bad buffer is found only when the result lands
+	}
 	a.postFailing(f.status, wr, behind, a.small(read))
 	responder := f.status
 	if f.receive != 0 {

@@ -245,15 +245,21 @@ func (e *end) model(wr verbs.SendWR) {
 		peer.scatter(target, slices.Concat(header, e.gather(wr.SGList), wr.Inline))
 	}
 	if op.atomic {
-		word := binary.NativeEndian.Uint64(peer.gather(target))
-		if wr.Opcode == fetchAdd {
-			word += wr.Add
-		} else if word == wr.Compare {
-			word = wr.Swap
-		}
-		peer.scatter(target, binary.NativeEndian.AppendUint64(nil, word))
+		e.modelAtomic(wr)
 	}
 	e.expectSent(wr)
+}
+
+// modelAtomic changes the remote word.
+func (e *end) modelAtomic(wr verbs.SendWR) {
+	target := []verbs.SGE{{Addr: wr.Remote.Addr, Length: 8}}
+	word := binary.NativeEndian.Uint64(e.peer.gather(target))
+	if wr.Opcode == fetchAdd {
+		word += wr.Add
+	} else if word == wr.Compare {
+		word = wr.Swap
+	}
+	e.peer.scatter(target, binary.NativeEndian.AppendUint64(nil, word))
 }
 
 func (e *end) expectSent(wr verbs.SendWR) {

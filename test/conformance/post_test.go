@@ -78,7 +78,7 @@ var postCases = []testCase{
 			says  string
 		}{
 			{verbs.SendWR{Opcode: write, SGList: three}, syscall.ENOMEM, "3 entries, and the queue pair's MaxSendSGE is 2"},
-			{verbs.SendWR{Opcode: write, Inline: make([]byte, 17)}, syscall.ENOMEM, "17 B, and the queue pair's MaxInlineData is 16"},
+			{verbs.SendWR{Opcode: write, Inline: make([]byte, 33)}, syscall.ENOMEM, "33 B, and the queue pair's MaxInlineData is 32"},
 			{verbs.SendWR{Opcode: write, Inline: []byte{1}, SGList: one}, syscall.EINVAL, "both Inline and SGList"},
 			{verbs.SendWR{Opcode: read, Inline: []byte{1}}, syscall.EINVAL, "read cannot have Inline"},
 			{verbs.SendWR{}, syscall.EINVAL, "Opcode is 0"},
@@ -141,6 +141,12 @@ var retryCases = []testCase{
 			w.settle()
 			a.transfer(a.small(send)) // back on the lane under test
 		}
+	}},
+	{"inline data may fill the room of the entries", shallow, func(w *world, a, b *end) {
+		w.equal("MaxInlineData", a.QP.Cap().MaxInlineData, 32)
+		wr := a.small(write)
+		wr.SGList, wr.Inline = nil, []byte("thirty-two bytes, in two entries")
+		a.transfer(wr)
 	}},
 	{"a held request keeps its own copy of its lists and inline data", setup{}, func(w *world, a, b *end) {
 		inline, listed := a.small(send), a.small(write)

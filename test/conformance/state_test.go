@@ -152,7 +152,7 @@ func TestBadAttributeValues(t *testing.T) {
 		{verbs.StateInit, "port is 0", func(q *verbs.QPAttr) { q.Port = 0 }},
 		{verbs.StateInit, "port is 257", func(q *verbs.QPAttr) { q.Port = 257 }},
 		{verbs.StateInit, "PKeyIndex is 1", func(q *verbs.QPAttr) { q.PKeyIndex = 1 }},
-		{verbs.StateInit, "AccessFlags has 0x100", func(q *verbs.QPAttr) { q.AccessFlags = 0x100 }},
+		{verbs.StateInit, "unknown bits 0x1000", func(q *verbs.QPAttr) { q.AccessFlags = 0x1000 }},
 		{verbs.StateRTR, "PathMTU", func(q *verbs.QPAttr) { q.PathMTU = 0 }},
 		{verbs.StateRTR, "PathMTU", func(q *verbs.QPAttr) { q.PathMTU = verbs.MTU4096 + 1 }},
 		{verbs.StateRTR, "DestQPN", func(q *verbs.QPAttr) { q.DestQPN = 1 << 24 }},
@@ -182,10 +182,10 @@ func TestQueryReturnsWhatWasSet(t *testing.T) {
 	attr.AV.IsGlobal, attr.AV.GRH = true, verbs.GlobalRoute{DGID: a.QP.Endpoint().GID, SGIDIndex: 1, FlowLabel: 2, HopLimit: 3, TrafficClass: 4}
 	attr.SQPSN, attr.RQPSN = 0xff000001, 0xff000002
 	a.walk(verbs.StateRTS, attr)
-	attr.State, attr.CurState, attr.Cap, attr.SQPSN, attr.RQPSN = verbs.StateRTS, verbs.StateRTS, shallow.cap, 1, 2
+	attr.State, attr.CurState, attr.Cap, attr.SQPSN, attr.RQPSN = verbs.StateRTS, verbs.StateRTS, a.QP.Cap(), 1, 2
 	w.equal("the queue pair", a.query(), attr)
 	a.moveTo(verbs.StateReset)
-	w.equal("the queue pair", a.query(), verbs.QPAttr{Cap: shallow.cap})
+	w.equal("the queue pair", a.query(), verbs.QPAttr{Cap: attr.Cap})
 }
 
 func TestConnectRefusals(t *testing.T) {

@@ -125,6 +125,14 @@ var (
 			a.postHeld(a.through(old^0x55, write))
 			a.shutOut(a.through(old, write), "invalidated")
 		}},
+		{"only the low 8 bits of its new key count", func(w *world, a, b *end, mw *verbs.MW) {
+			old, again := mw.RKey(), b.binding(mw)
+			again.Bind.RKey = ^old
+			b.postHeld(b.through(old, localInv), again)
+			w.equal("the new key", mw.RKey(), old^0xff)
+			a.postHeld(a.through(old^0xff, write))
+			a.shutOut(a.through(^old, write))
+		}},
 		{"a send with invalidate ends it", func(w *world, a, b *end, mw *verbs.MW) {
 			wr := a.through(mw.RKey(), sendInv)
 			wr.SGList[0].Length = 9000
@@ -158,7 +166,6 @@ var badBinds = []struct {
 	{verbs.MWType1, "can have AccessZeroBased", func(_ *end, bind *verbs.MWBind) { bind.Access |= verbs.AccessZeroBased }},
 	{verbs.MWType1, "cannot grant AccessMWBind", func(_ *end, bind *verbs.MWBind) { bind.Access |= verbs.AccessMWBind }},
 	{verbs.MWType2, "bound to 0 B", func(_ *end, bind *verbs.MWBind) { bind.Length = 0 }},
-	{verbs.MWType2, "low 8 bits", func(_ *end, bind *verbs.MWBind) { bind.RKey = bind.MW.RKey() ^ 0x100 }},
 }
 
 // badInvalidations return a key that b cannot invalidate, by what the explanation says.

@@ -85,7 +85,7 @@ static int put_in_force(const char *verb, struct mr *mr)
 static int withdraw(const char *verb, const struct ibv_mr *mr)
 {
 	struct connection *c = connection_of(mr->context);
-	struct ctl_keys keys = keys_of(mr);
+	struct ctl_keys keys = {mr->handle, mr->rkey}; // as on Linux, the handle names it
 	char words[MAX_WORDS];
 	int error = hca_call(c, &(struct call){.op = CTL_OP_DEREG_MR, REQUEST(keys), .words = words});
 	return error && !hca_lost(c) ? hca_refuse(c, verb, error, "%s", words) : 0;

@@ -183,7 +183,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 {
 	struct context *c = context_of(ibv->context);
 	struct qp *qp = qp_of(ibv);
-	int error = hca_destroy(&c->connection, __func__, CTL_OP_DESTROY_QP, ibv->qp_num);
+	int error = hca_destroy(&c->connection, __func__, CTL_OP_DESTROY_QP, ibv->handle);
 	if (error)
 		return error;
 	forget(qp);
