@@ -10,6 +10,7 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/scratch"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -18,7 +19,7 @@ type listener struct {
 	path    string
 	fd      sys.FD
 	lock    *os.File
-	private string // a directory that was made for it alone
+	private *scratch.Dir // made for it alone, or nil
 }
 
 func listen(path string, everyone bool) (_ *listener, err error) {
@@ -27,10 +28,10 @@ func listen(path string, everyone bool) (_ *listener, err error) {
 		return nil, errs.Invalid("a system-wide host needs a Socket that its users can reach")
 	}
 	if path == "" {
-		if l.private, err = os.MkdirTemp("", "softhca-"); err != nil {
+		if l.private, err = scratch.Make(os.TempDir()); err != nil {
 			return nil, fmt.Errorf("cannot make a directory for the socket; set TMPDIR to one that you can write: %w", err)
 		}
-		path = filepath.Join(l.private, "hcad.sock")
+		path = filepath.Join(l.private.Path(), "hcad.sock")
 	}
 	if err := l.claim(path, everyone); err != nil {
 		_ = l.close()
@@ -53,7 +54,7 @@ func (l *listener) claim(path string, everyone bool) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.lock, err = lock(l.path + ".lock"); errors.Is(err, fs.ErrNotExist) {
+	if l.lock, err = lock(l.path + ctl.LockSuffix); errors.Is(err, fs.ErrNotExist) {
 		return errs.New(syscall.ENOENT, "its directory does not exist; make that first")
 	} else if err != nil {
 		return err
@@ -146,8 +147,8 @@ func (l *listener) close() error {
 	if l.lock != nil {
 		failures = append(failures, os.RemoveAll(l.lock.Name()), l.lock.Close())
 	}
-	if l.private != "" {
-		failures = append(failures, os.RemoveAll(l.private))
+	if l.private != nil {
+		failures = append(failures, l.private.Remove())
 	}
 	return errors.Join(failures...)
 }

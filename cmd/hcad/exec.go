@@ -4,13 +4,12 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"os/exec"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/child/keeper"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 )
@@ -23,7 +22,8 @@ func execCommand() *cobra.Command {
 		Short: "Run a command on a private daemon",
 		Long: `Run a command on a daemon of its own, which it finds through $HCAD_SOCKET and
 which stops when the command ends. Only warnings are logged; they say why a
-queue pair failed.
+queue pair failed. Processes that the command leaves running are ended, also if
+hcad itself is killed.
 
 Programs that use libibverbs or librdmacm get hcad's; see "hcad env --help".
 
@@ -43,9 +43,6 @@ on its hosts in turn, unless --machinefile, --host or $HCAD_HOST says where.`,
 			if dash := slices.Index(args, "--"); dash > 0 && cmd.ArgsLenAtDash() < 0 {
 				return cli.Usage("%q stands before \"--\", where only flags may; join a switch to its value, as in --direct=false, or put \"--\" before the command", args[0])
 			}
-			if err := offerLibraries(args[0]); err != nil {
-				return err
-			}
 			if shared, err := executeShared(&opts, &at, args); shared {
 				return err
 			}
@@ -59,23 +56,29 @@ on its hosts in turn, unless --machinefile, --host or $HCAD_HOST says where.`,
 }
 
 func execute(cmd *cobra.Command, opts *options, at *placement, args []string) error {
-	// From before the socket exists, so that no signal can leave it behind.
+	// From before any file exists, so that no signal can leave one behind.
 	signals := child.CatchSignals()
-	host, err := opts.startForCommand(opts.socket, opts.logger())
+	command, err := keeper.Prepare(opts.socket)
 	if err != nil {
 		return err
 	}
-	if err := at.apply(opts, host.Socket()); err != nil {
-		return errors.Join(err, host.Close())
+	defer command.Close()
+	log := cli.NewLog(os.Stderr, opts.level)
+	host, err := startFor(args[0], opts, at, log.Logger)
+	if err != nil {
+		command.Linger()
+		return err
 	}
-	status, err := runChild(args, host.Socket(), signals)
-	if status == 0 && opts.emulation.Strict {
-		if err = cli.Verdict(host.Daemon); err != nil {
-			status = 1
+	status, err := command.Run(args, os.Environ(), signals)
+	command.Linger()
+	// The verdict comes first, since a process that is ended cannot close its objects.
+	if opts.emulation.Strict {
+		if verdict := log.Verdict(host.Daemon, status == 0); verdict != nil {
+			status, err = 1, verdict
 		}
 	}
 	// The command's status stands, whatever else went wrong.
-	for _, err := range []error{err, host.Close()} {
+	for _, err := range []error{err, command.EndLeftovers(), host.Close()} {
 		if err != nil {
 			cmd.PrintErrf("%s: %v\n", cmd.Root().Name(), err)
 		}
@@ -83,31 +86,17 @@ func execute(cmd *cobra.Command, opts *options, at *placement, args []string) er
 	return status
 }
 
-// runChild runs a command to its end. The error says why it could not.
-func runChild(args []string, socket string, signals <-chan os.Signal) (cli.ExitCode, error) {
-	command := exec.Command(args[0], args[1:]...)
-	if errors.Is(command.Err, exec.ErrDot) {
-		command.Err = nil // the user's PATH is followed as a shell would
+// startFor starts the daemon, and sets the environment for a program that is to use it.
+func startFor(program string, opts *options, at *placement, log *slog.Logger) (*daemon, error) {
+	if err := offerLibraries(program); err != nil {
+		return nil, err
 	}
-	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-	command.Env = append(os.Environ(), ctl.SocketVariable+"="+socket)
-	if err := command.Start(); err != nil {
-		return child.StartStatus(err), err
+	host, err := opts.startForCommand(opts.socket, log)
+	if err != nil {
+		return nil, err
 	}
-
-	done := make(chan error, 1)
-	go func() { done <- command.Wait() }()
-	for {
-		select {
-		case s := <-signals:
-			if !child.SentByTerminal(s, command.Process.Pid) {
-				_ = command.Process.Signal(s) // fails only if it has just ended
-			}
-		case err := <-done:
-			if command.ProcessState == nil {
-				return 1, err
-			}
-			return child.Status(command.ProcessState.Sys().(syscall.WaitStatus)), nil
-		}
+	if err := errors.Join(at.apply(opts, host.Socket()), os.Setenv(ctl.SocketVariable, host.Socket())); err != nil {
+		return nil, errors.Join(err, host.Close())
 	}
+	return host, nil
 }

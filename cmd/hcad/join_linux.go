@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/child/keeper"
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/pmi"
@@ -38,6 +39,8 @@ const (
 	doorName = "join.sock"
 	// doorFD is where the daemon inherits the socket at which ranks join.
 	doorFD = 3
+	// markVariable tells the ranks of one daemon, and their descendants, from all other processes.
+	markVariable = "HCAD_SHARED_ID"
 	// maxJoinMessage bounds a joinRequest and a joinReply.
 	maxJoinMessage = 64 << 10
 )
@@ -51,6 +54,7 @@ type joinRequest struct {
 
 type joinReply struct {
 	Socket  string
+	Mark    string // the value of markVariable
 	Refusal string
 	Usage   bool // the refusal blames the command line
 }
@@ -65,21 +69,29 @@ func executeShared(opts *options, at *placement, args []string) (bool, error) {
 	case os.Getenv(pmi.RankVariable) == "" && os.Getenv(pmi.FDVariable) == "":
 		return false, nil
 	}
-	path, err := child.Find(args[0])
-	if err == nil {
-		var socket string
-		if socket, err = join(*opts, os.Args[1:len(os.Args)-len(args)]); err != nil {
+	if err := offerLibraries(args[0]); err != nil {
+		return true, err
+	}
+	if _, err := child.Find(args[0]); err == nil { // else there is no need of a daemon
+		joined, err := join(*opts, os.Args[1:len(os.Args)-len(args)])
+		if err != nil {
 			return true, err
 		}
-		if err = at.apply(opts, socket); err != nil {
+		err = errors.Join(at.apply(opts, joined.Socket), os.Setenv(ctl.SocketVariable, joined.Socket), os.Setenv(markVariable, joined.Mark))
+		if err != nil {
 			return true, err
-		}
-		if err = os.Setenv(ctl.SocketVariable, socket); err == nil {
-			err = &exec.Error{Name: args[0], Err: syscall.Exec(path, args, os.Environ())}
 		}
 	}
-	fmt.Fprintln(os.Stderr, "hcad:", err)
-	return true, child.StartStatus(err)
+	return true, keeper.Become(args, os.Environ())
+}
+
+// playRole does not return if this process was started to clean up after another.
+func playRole() {
+	keeper.PlayRole()
+	if args := keeper.AwaitWatched(); len(args) == 3 {
+		cleanUpAfterShared(args[0], args[1], args[2])
+		os.Exit(0)
+	}
 }
 
 func digest(parts ...any) string {
@@ -87,8 +99,8 @@ func digest(parts ...any) string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// join returns the daemon's socket. words is the command line up to the command.
-func join(opts options, words []string) (string, error) {
+// join finds or starts the daemon. words is the command line up to the command.
+func join(opts options, words []string) (reply joinReply, err error) {
 	// An interface, its subnet and its address are one place. The daemon explains a name that is none.
 	opts.listen = slices.Clone(opts.listen)
 	for i, name := range opts.listen {
@@ -103,35 +115,47 @@ func join(opts options, words []string) (string, error) {
 	}
 	dir, err := meetingPlace(contested)
 	if err != nil {
-		return "", err
+		return reply, err
 	}
 	lock, err := lockDirectory(dir, true)
 	if err != nil {
-		return "", fmt.Errorf("cannot meet the other ranks: %w; set TMPDIR to a directory of your own", err)
+		return reply, fmt.Errorf("cannot meet the other ranks: %w; set TMPDIR to a directory of your own", err)
 	}
 	defer lock.Close()
 
-	reply, err := ask(dir, request)
+	reply, err = ask(dir, request)
 	if isAbsence(err) {
 		if err = startShared(dir, words); err == nil {
 			reply, err = ask(dir, request)
 		}
+		if err != nil {
+			removeIfUnused(dir)
+		}
 	}
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("cannot join the ranks' daemon in %s: %w", dir, err)
+		return reply, fmt.Errorf("cannot join the ranks' daemon in %s: %w", dir, err)
 	case reply.Usage:
-		return "", cli.Usage("%s", reply.Refusal)
+		return reply, cli.Usage("%s", reply.Refusal)
 	case reply.Refusal != "":
-		return "", errors.New(reply.Refusal)
+		return reply, errors.New(reply.Refusal)
 	}
-	return reply.Socket, nil
+	return reply, nil
 }
 
 // isAbsence reports whether asking failed because there is no daemon, or it has been killed.
 func isAbsence(err error) bool {
 	signs := []error{unix.ENOENT, unix.ECONNREFUSED, unix.ECONNRESET, unix.EPIPE, io.EOF}
 	return slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) })
+}
+
+// removeIfUnused removes a meeting place in which no daemon listens. The caller holds its lock.
+func removeIfUnused(dir string) {
+	conn, err := sys.Dial(filepath.Join(dir, doorName))
+	conn.Close()
+	if isAbsence(err) {
+		_ = os.RemoveAll(dir) // the next daemon can use what is left
+	}
 }
 
 // launcher returns the pid of the process that started this machine's part of the job.
@@ -279,6 +303,7 @@ func detach() error {
 			unix.CloseOnExec(fd)
 		}
 	}
+	_ = os.Unsetenv(markVariable) // the daemon may outlive the one of the rank that starts it
 	cmd, err := again(child.SharedDaemon, os.Args[1:], os.NewFile(doorFD, doorName))
 	if err != nil {
 		return err

@@ -2,4 +2,6 @@
 
 package main
 
+func playRole() {}
+
 func executeShared(*options, *placement, []string) (bool, error) { return false, nil }

@@ -27,6 +27,7 @@ func main() {
 	// A log that nobody reads any more must not take the adapter from its clients.
 	// Unlike signal.Ignore, this is not inherited by the command of "hcad exec".
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	playRole()
 	udp.Steer = steer.Attach
 
 	opts := options{level: logLevel{slog.LevelInfo}}

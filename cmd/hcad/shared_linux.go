@@ -2,8 +2,8 @@ package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -12,7 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/softhca/softhca/internal/child/keeper"
 	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -23,7 +25,9 @@ const firstRankWait = time.Second
 type sharedDaemon struct {
 	opts    *options
 	dir     *os.File // where the ranks meet
+	mark    string   // the value of markVariable
 	members members
+	log     *cli.Log
 	// idle tells that it may have no rank left.
 	idle chan struct{}
 
@@ -40,7 +44,12 @@ func serveRanks(opts *options, path string) error {
 	}
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
-	s := &sharedDaemon{opts: opts, dir: dir, idle: make(chan struct{}, 1)}
+	s := &sharedDaemon{opts: opts, dir: dir, mark: rand.Text(), idle: make(chan struct{}, 1)}
+	s.log = cli.NewLog(&s.members, opts.level)
+	syscall.CloseOnExec(doorFD)
+	if err := keeper.StartWatcher(path, opts.socket, s.mark); err != nil {
+		return err
+	}
 	time.AfterFunc(firstRankWait, s.noteIdle)
 	go s.acceptRanks(doorFD)
 	for {
@@ -54,6 +63,16 @@ func serveRanks(opts *options, path string) error {
 			return nil
 		}
 	}
+}
+
+// cleanUpAfterShared is the main of the daemon's watcher, and runs when the daemon has ended, in whatever way.
+func cleanUpAfterShared(dir, socket, mark string) {
+	if lock, err := lockDirectory(dir, false); err == nil {
+		removeIfUnused(dir)
+		_ = lock.Close()
+	}
+	ctl.RemoveAbandoned(socket)
+	keeper.EndMarked(markVariable + "=" + mark)
 }
 
 func (s *sharedDaemon) noteIdle() {
@@ -75,6 +94,7 @@ func (s *sharedDaemon) leave(regardless bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.daemon != nil {
+		s.log.Summarize() // only the launcher knows whether the ranks succeeded
 		if err := s.daemon.Close(); err != nil {
 			fmt.Fprintln(&s.members, "hcad:", err)
 		}
@@ -131,12 +151,11 @@ func (s *sharedDaemon) admit(request joinRequest) joinReply {
 			return joinReply{Refusal: err.Error(), Usage: cli.IsUsage(err)}
 		}
 	}
-	return joinReply{Socket: s.daemon.Socket()}
+	return joinReply{Socket: s.daemon.Socket(), Mark: s.mark}
 }
 
 func (s *sharedDaemon) start() (*daemon, error) {
-	log := slog.New(slog.NewTextHandler(&s.members, &slog.HandlerOptions{Level: s.opts.level}))
-	return s.opts.startForCommand(cmp.Or(s.opts.socket, filepath.Join(s.dir.Name(), "hcad.sock")), log)
+	return s.opts.startForCommand(cmp.Or(s.opts.socket, filepath.Join(s.dir.Name(), "hcad.sock")), s.log.Logger)
 }
 
 // members are the ranks that have joined. As a writer it is the daemon's log.

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/softhca/softhca/hca"
 	"github.com/softhca/softhca/internal/ctl"
@@ -37,7 +38,7 @@ func (o linkOptions) startHost(ctx context.Context, at netip.Addr) (*hca.Daemon,
 // serveLoopback is a daemon on a loopback address of its own. It reads its options, answers
 // with an outcome, and lasts until its input ends.
 func serveLoopback(ctx context.Context) error {
-	signal.Ignore(os.Interrupt) // a terminal sends that to all of hcaperf
+	signal.Ignore(os.Interrupt, syscall.SIGHUP, syscall.SIGTERM) // these may go to all of hcaperf
 	var o linkOptions
 	if err := json.NewDecoder(os.Stdin).Decode(&o); err != nil {
 		return err

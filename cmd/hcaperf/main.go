@@ -109,7 +109,11 @@ func (o *options) run(cmd *cobra.Command, names []string) error {
 func catchSignals(ctx context.Context) (context.Context, context.CancelFunc) {
 	// Writes to a broken pipe then fail, which leaves time to clean up, and keeps the reason why a worker has gone.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ending := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		ending = append(ending, syscall.SIGHUP)
+	}
+	return signal.NotifyContext(ctx, ending...)
 }
 
 // checkRole refuses the flags that --serve and --connect would ignore.

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/softhca/softhca/internal/clib"
+	"github.com/softhca/softhca/internal/scratch"
 	"github.com/softhca/softhca/internal/sys"
 )
 
@@ -139,11 +140,12 @@ func Build(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	work, err := os.MkdirTemp(dir, "build")
+	temporary, err := scratch.Make(dir)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(work) }()
+	defer func() { _ = temporary.Remove() }()
+	work := temporary.Path()
 	if err := os.CopyFS(work, clib.Sources); err != nil {
 		return err
 	}

@@ -82,6 +82,29 @@ func trusted(path string, listener int) bool {
 	return err == nil && onlyWrittenBy(dir, listener) && onlyWrittenBy(filepath.Dir(dir), 0)
 }
 
+// LockSuffix names the file beside a socket that its daemon keeps locked.
+const LockSuffix = ".lock"
+
+// RemoveAbandoned removes a socket and its lock, unless a live daemon has them.
+func RemoveAbandoned(socket string) {
+	if socket == "" {
+		return
+	}
+	lock, err := os.Open(socket + LockSuffix)
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	locked, _ := sys.TryLock(lock)
+	held, _ := lock.Stat()
+	if current, _ := os.Stat(lock.Name()); locked && os.SameFile(held, current) {
+		if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == os.ModeSocket {
+			_ = os.Remove(socket) // the next daemon can replace what is left
+		}
+		_ = os.Remove(lock.Name())
+	}
+}
+
 // Socket returns path, or else $HCAD_SOCKET, or else the default.
 func Socket(path string) string {
 	if path == "" {

@@ -105,15 +105,6 @@ func TestExecPassesSignalsOn(t *testing.T) {
 	p.wantExit(42)
 }
 
-func TestExecCleansUpAfterAFatalSignal(t *testing.T) {
-	t.Parallel()
-	p := start(t, hcadExec(t, "cat"))
-	p.say("ready")
-	p.expect("ready")
-	p.signal(syscall.SIGTERM)
-	p.wantExit(128 + int(syscall.SIGTERM))
-}
-
 func TestExecDeliversCtrlCOnce(t *testing.T) {
 	t.Parallel()
 	keyboard, terminal := openTerminal(t)
@@ -146,4 +137,37 @@ func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	check(t, err)
 	t.Cleanup(func() { _ = terminal.Close() })
 	return keyboard, terminal
+}
+
+func TestExecUnderJobControl(t *testing.T) {
+	t.Parallel()
+	keyboard, terminal := openTerminal(t)
+	job := hcadExec(t, "sh", "-c", `echo ready; read line; echo "read $line"; exit 5`)
+	shell := exec.Command("bash", append([]string{"--norc", "-ic", `"$@"; echo "stopped $?"; fg >/dev/null; echo "ended $?"`, "bash"}, job.Args...)...)
+	shell.Env, shell.Stdin, shell.Stderr, shell.SysProcAttr = job.Env, terminal, terminal, &syscall.SysProcAttr{Setctty: true}
+	p := start(t, shell)
+	p.expect("ready")
+	check(t, errorOf(keyboard.WriteString("\x1a")))
+	p.expect(fmt.Sprint("stopped ", 128+int(syscall.SIGTSTP)))
+	check(t, errorOf(keyboard.WriteString("typed\n")))
+	p.expect("read typed")
+	p.expect("ended 5")
+}
+
+func TestExecCleansUpAfterEverySignal(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM} {
+		t.Run(sig.String(), func(t *testing.T) {
+			t.Parallel()
+			p := start(t, hcadExec(t, "sh", "-c", "ulimit -c 0; sleep 1000 & echo $!; exec cat"))
+			background := p.expect("")
+			p.say("ready")
+			p.expect("ready")
+			p.signal(sig)
+			p.wantExit(128 + int(sig))
+			if _, err := os.Stat("/proc/" + background); err == nil {
+				t.Error("the command's child is still there")
+			}
+		})
+	}
 }

@@ -74,7 +74,11 @@ func TestCPrograms(t *testing.T) {
 		wantEnd(t, command(hcad, "exec", "--waive", "left-open", "--", buggy), 2, "only strict mode")
 	})
 	t.Run("a failure keeps its status", func(t *testing.T) {
-		wantEnd(t, command(hcad, "exec", "--strict", "--", "sh", "-c", `"$0" leak; exit 9`, buggy), 9, "left-open")
+		p := rig.Start(t, command(hcad, "exec", "--strict", "--", "sh", "-c", `"$0" leak; "$0" leak; "$0" leak; exit 9`, buggy))
+		wantExit(t, p, 9, "left-open", "more=2")
+		if strings.Count(p.Written(), "left-open") > 1 {
+			t.Error("findings bury the failure")
+		}
 	})
 	t.Run("hcarun", func(t *testing.T) {
 		wantEnd(t, command(rig.Program(t, "cmd/hcarun"), "-np", "2", "--strict", buggy, "none"), 0)
