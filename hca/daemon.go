@@ -36,7 +36,7 @@ type Daemon struct {
 func Start(cfg *Config) (*Daemon, error) {
 	d, err := start(cfg)
 	if err != nil {
-		return nil, fmt.Errorf("hca: %w", err)
+		return nil, fmt.Errorf("hca: %w", sys.NameLimit(err))
 	}
 	return d, nil
 }

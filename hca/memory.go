@@ -107,7 +107,7 @@ func (cl *client) passMemory(c *call, _ nothing) error {
 	}
 	guard, passed := cl.user.guard, c.passed
 	if len(passed) == 0 {
-		return cmp.Or(guard.Ready(), errs.New(syscall.EMFILE, "the descriptor did not arrive; the daemon may have too many open files"))
+		return cmp.Or(guard.Ready(), sys.ErrDescriptors)
 	}
 	var process *memreg.Process
 	var refusal error

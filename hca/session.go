@@ -70,7 +70,7 @@ func (a *adapter) accept() {
 }
 
 func (a *adapter) cannotAccept(err error) {
-	a.user(os.Geteuid()).explain(ctl.ErrorReport{Kind: ctl.BadClient, Why: "cannot accept a connection: " + err.Error()})
+	a.user(os.Geteuid()).explain(ctl.ErrorReport{Kind: ctl.BadClient, Why: "cannot accept a connection: " + sys.NameLimit(err).Error()})
 }
 
 // charge makes a session pay for a costly request, so that it cannot keep the loop busy.
@@ -154,7 +154,7 @@ func (c *call) replyWith(fds []sys.FD, parts ...any) error {
 }
 
 func (c *call) fail(err error) {
-	c.send(ctl.Encode(ctl.Header{ID: c.id, Code: uint32(errs.Errno(err))}, ctl.Text(err.Error())), nil)
+	c.send(ctl.Encode(ctl.Header{ID: c.id, Code: uint32(errs.Errno(err))}, ctl.Text(sys.NameLimit(err).Error())), nil)
 }
 
 func (c *call) send(message []byte, fds []sys.FD) {

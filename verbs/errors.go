@@ -9,6 +9,7 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // ErrQueueFull is matched by the error of a post to a full work queue. Other posts
@@ -42,7 +43,7 @@ func failed(err error, doing string, args ...any) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("verbs: %s: %w", fmt.Sprintf(doing, args...), err)
+	return fmt.Errorf("verbs: %s: %w", fmt.Sprintf(doing, args...), sys.NameLimit(err))
 }
 
 // A program that fails in a loop must not flood the daemon with the reasons.

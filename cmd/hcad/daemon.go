@@ -12,6 +12,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/metrics"
 	"github.com/softhca/softhca/internal/pcap"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // pipePatience is how long a stopping daemon waits for the reader of a capture that goes to a named pipe.
@@ -80,7 +81,7 @@ func (d *daemon) startCapture(path string) error {
 	go func() {
 		_, err := pcap.Write(file, from, 0)
 		if from.Close(); err != nil {
-			d.log.Error("the capture has ended", "why", err)
+			d.log.Error("the capture has ended", "why", sys.NameLimit(err))
 		} else if from.Missed > 0 {
 			d.log.Warn("the capture missed packets, because its file was written too slowly", "packets", from.Missed)
 		}

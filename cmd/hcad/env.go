@@ -1,16 +1,19 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/softhca/softhca/internal/cbuild"
 	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // settingFormats write a variable so that its reader takes the value as it is.
@@ -68,6 +71,9 @@ func offerLibraries(command string) error {
 	if err != nil {
 		if path, _ := exec.LookPath(command); cbuild.Needed(path) {
 			return err
+		}
+		if errors.Is(err, syscall.EFBIG) || errors.Is(err, syscall.EMFILE) { // else a script's C programs would only find no device
+			fmt.Fprintln(os.Stderr, "hcad:", sys.NameLimit(err))
 		}
 		return nil
 	}

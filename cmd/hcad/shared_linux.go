@@ -148,7 +148,7 @@ func (s *sharedDaemon) admit(request joinRequest) joinReply {
 	if s.daemon == nil {
 		var err error
 		if s.daemon, err = s.start(); err != nil {
-			return joinReply{Refusal: err.Error(), Usage: cli.IsUsage(err)}
+			return joinReply{Refusal: sys.NameLimit(err).Error(), Usage: cli.IsUsage(err)}
 		}
 	}
 	return joinReply{Socket: s.daemon.Socket(), Mark: s.mark}

@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/softhca/softhca/internal/clib"
 	"github.com/softhca/softhca/internal/scratch"
@@ -24,6 +25,8 @@ const CompilerVariable = "HCAD_CC"
 
 const (
 	preload = "libsofthca-preload.so"
+	// largestFile is more than the compiler writes to any one.
+	largestFile = 16 << 20
 	// stamp holds the digest of the sources that a directory was built from.
 	stamp   = "sources"
 	install = `install them, as with "apt-get install gcc libc6-dev libibverbs-dev librdmacm-dev" or "dnf install gcc rdma-core-devel"`
@@ -67,7 +70,9 @@ func digest() string {
 func originals() (paths []string, err error) {
 	for _, l := range libraries {
 		path, err := compile("", "-print-file-name="+l.name)
-		if err != nil {
+		if errors.Is(err, syscall.EMFILE) {
+			return nil, fmt.Errorf("cannot run the C compiler: %w", sys.NameLimit(err))
+		} else if err != nil {
 			return nil, fmt.Errorf("programs in C need a C compiler and the headers of libibverbs and librdmacm, and %q does not run; %s", compiler()[0], install)
 		}
 		if filepath.IsAbs(path) {
@@ -132,6 +137,9 @@ func isOwn(dir string) bool {
 func Build(dir string) error {
 	if err := checkLoadable(dir); err != nil {
 		return err
+	}
+	if err := sys.CheckFileSize(largestFile); err != nil {
+		return fmt.Errorf("cannot build the C libraries: %w", err)
 	}
 	from, err := originals()
 	if err != nil {

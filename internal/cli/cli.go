@@ -10,6 +10,8 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // ExitCode is an error that makes Main exit with that status and print nothing.
@@ -50,7 +52,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 	if code, ok := errors.AsType[ExitCode](err); ok {
 		return int(code)
 	}
-	root.PrintErrf("%s: %v\n", root.Name(), err)
+	root.PrintErrf("%s: %v\n", root.Name(), sys.NameLimit(err))
 	if IsUsage(err) || !started {
 		root.PrintErrf("Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2

@@ -57,12 +57,12 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 	path = Find(path)
 	fd, err := connect(path)
 	if err != nil {
-		return nil, err
+		return nil, sys.NameLimit(err)
 	}
 	awaitHangUp, err := fd.WatchHangUp()
 	if err != nil {
 		fd.Close()
-		return nil, err
+		return nil, sys.NameLimit(err)
 	}
 	c := &Client{
 		path: path, fd: fd, turn: make(chan struct{}, 1), inbox: make([]byte, MaxMessage),
@@ -135,7 +135,7 @@ func (c *Client) Fetch(op Op, request any, count int, results ...any) ([]sys.FD,
 }
 
 // ErrDescriptors means that a reply's descriptors did not all arrive.
-var ErrDescriptors = errs.New(syscall.EMFILE, "this process has too many open files; raise its limit (ulimit -n)")
+var ErrDescriptors = sys.ErrDescriptors
 
 // Exchange is Call with descriptors in both directions.
 func (c *Client) Exchange(op Op, request any, pass []sys.FD, results ...any) ([]sys.FD, error) {

@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"errors"
 	"math/rand/v2"
 	"os"
 	"sync"
@@ -29,7 +30,11 @@ func NewMemoryFile(name string, size uint64) (FD, error) {
 
 // Grow extends a memory file with a hole, which costs nothing until it is touched.
 func (fd FD) Grow(size uint64) error {
-	return os.NewSyscallError("ftruncate", retryErr(func() error { return unix.Ftruncate(int(fd), int64(size)) }))
+	err := os.NewSyscallError("ftruncate", retryErr(func() error { return unix.Ftruncate(int(fd), int64(size)) }))
+	if errors.Is(err, unix.EFBIG) {
+		return fileSizeLimit.blame(err, size)
+	}
+	return err
 }
 
 // Size returns the length of a file.
@@ -48,6 +53,9 @@ func (fd FD) Discard(offset, length uint64) error {
 
 // Map maps part of a memory file, shared and writable. The offset is a multiple of the page size.
 func (fd FD) Map(offset, length uint64) ([]byte, error) {
+	if err := checkAddressSpace(length); err != nil {
+		return nil, err
+	}
 	b, err := unix.Mmap(int(fd), int64(offset), int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	return b, os.NewSyscallError("mmap", err)
 }

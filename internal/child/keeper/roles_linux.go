@@ -16,6 +16,7 @@ import (
 	"github.com/softhca/softhca/internal/cli"
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/scratch"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // The first arguments that give this program another role. They avoid "hcad", so that killing by that name spares the keeper.
@@ -79,7 +80,7 @@ func again(attr *syscall.SysProcAttr, args ...string) (pid int, err error) {
 		pid, err = syscall.ForkExec(self, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: attr})
 	}
 	if err != nil {
-		return 0, fmt.Errorf("cannot start this program again, as %s: %w", args[0], err)
+		return 0, fmt.Errorf("cannot start this program again, as %s: %w", args[0], sys.NameLimit(os.NewSyscallError("fork", err)))
 	}
 	return pid, nil
 }
