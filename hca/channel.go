@@ -2,6 +2,7 @@ package hca
 
 import (
 	"cmp"
+	"os"
 	"syscall"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -48,10 +49,10 @@ func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
 	return c.reply()
 }
 
-// makeRoomForEvents sees to it that a pipe can hold an event of each of its completion
-// queues, twice over because two producers may signal for one arming.
+// makeRoomForEvents sees to it that a pipe can hold the unread events of so many completion queues.
 func makeRoomForEvents(pipe sys.FD, cqs int) error {
-	if err := pipe.EnlargePipe(2 * cqs * ring.EventSize); err != nil {
+	// A pipe reuses a page only once all of it has been read.
+	if err := pipe.EnlargePipe(ring.ChannelEvents(cqs)*ring.EventSize + os.Getpagesize()); err != nil {
 		return errs.New(syscall.ENOMEM, "the pipe for the events of %d completion queues cannot grow (%v); raise fs.pipe-user-pages-soft", cqs, err)
 	}
 	return nil

@@ -1,7 +1,6 @@
 package hca
 
 import (
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -49,7 +48,7 @@ type client struct {
 	borrowed    map[*completionQueue]int
 	memberships int
 	registered  uint64
-	events      []event
+	events      eventQueue
 	ready       []*queuePair // wait for a turn, from ready[turns] on
 	habit       spin.Habit   // of waiting for what follows its requests
 	turns       int
@@ -105,22 +104,6 @@ func (s *session) open(c *call, request ctl.Open) error {
 	s.client, a.clients = cl, append(a.clients, cl)
 	s.user.log.Debug("device opened", "device", d, "pid", cl.pid, "direct", cl.direct)
 	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID, Strict: a.config.Strict})
-}
-
-// signalPipe returns both ends of a pipe for a client, and a writing end for the daemon.
-// Copies of one descriptor share O_NONBLOCK, so a client could make the loop block on
-// one that it had been passed. The daemon's end is therefore opened apart.
-func signalPipe() (r, w, own sys.FD, err error) {
-	if r, w, err = sys.NewPipe(); err != nil {
-		return sys.NoFD, sys.NoFD, sys.NoFD, err
-	}
-	path := fmt.Sprint("/proc/self/fd/", int(w))
-	fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
-	if err != nil {
-		sys.CloseAll(r, w)
-		return sys.NoFD, sys.NoFD, sys.NoFD, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	return r, w, sys.FD(fd), nil
 }
 
 // acquire makes the client's bell and arena.

@@ -187,7 +187,7 @@ func (cl *client) destroyCQ(c *call, request ctl.Handle) error {
 		delete(cl.strict.loads, cq)
 	}
 	delete(cl.cqs, request.Handle)
-	cl.withdrawEvents()
+	cl.withdrawEvents(fromCQ, request.Handle)
 	if cq.channel != nil {
 		cq.channel.cqs--
 	}

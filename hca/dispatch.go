@@ -67,6 +67,8 @@ var clientHandlers = map[ctl.Op]handler[*client]{
 	ctl.OpDeregMR:        destroying(decoding((*client).deregMR)),
 	ctl.OpCreateChannel:  decoding((*client).createChannel),
 	ctl.OpDestroyChannel: destroying(decoding((*client).destroyChannel)),
+	ctl.OpMarkChannel:    decoding((*client).markChannel),
+	ctl.OpOpenPipeWriter: decoding((*client).openPipeWriter),
 	ctl.OpCreateCQ:       decoding((*client).createCQ),
 	ctl.OpDestroyCQ:      destroying(decoding((*client).destroyCQ)),
 	ctl.OpOverrunCQ:      decoding((*client).overrunCQ),

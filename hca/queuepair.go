@@ -339,7 +339,7 @@ func (q *queuePair) forget() {
 	q.home.counts.add(q, 1)
 	delete(cl.adapter.counted, q)
 	delete(cl.qps, q.num)
-	cl.withdrawEvents()
+	cl.withdrawEvents(fromQP, uint32(q.num))
 	delete(q.sendCQ.users, q)
 	delete(q.recvCQ.users, q)
 	q.pd.qps--

@@ -86,7 +86,7 @@ func (cl *client) destroySRQ(c *call, request ctl.Handle) error {
 		cl.strict.endAll(&s.posted)
 	}
 	delete(cl.srqs, s.handle)
-	cl.withdrawEvents()
+	cl.withdrawEvents(fromSRQ, s.handle)
 	s.pd.srqs--
 	cl.arena.give(s.room)
 	return c.reply()

@@ -4,8 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
@@ -58,11 +62,11 @@ func (d *Device) wakeWaiters() {
 // that a program in its own poll loop finds out.
 func (d *Device) wakeChannels() {
 	_ = d.control(func() error {
-		d.locked(func() {
-			for ch := range d.channels {
-				ch.pipe.signal.Signal(uint64(ring.AsyncEvents))
-			}
-		})
+		var channels []*CompChannel
+		d.locked(func() { channels = slices.Collect(maps.Keys(d.channels)) })
+		for _, ch := range channels {
+			ch.collect(nil)
+		}
 		return nil
 	})
 }
@@ -71,12 +75,17 @@ func (d *Device) wakeChannels() {
 // goroutine can wait for many completion queues.
 type CompChannel struct {
 	handle
-	id   ctl.Handle
-	pipe *eventPipe
-	turn chan struct{} // holds a token while a goroutine reads
-	buf  [ring.EventSize]byte
+	id      ctl.Handle
+	pipe    *eventPipe
+	backlog backlog
+	armings atomic.Uint32
 
-	caller, daemon interrupter // of the goroutine that has the turn
+	turn chan struct{} // holds a token while a goroutine waits on the pipe
+	// The rest belongs to the goroutine that has the turn.
+	caller, daemon interrupter
+	raw            syscall.RawConn
+	tryTake        func(uintptr) bool // for raw.Read; made once, so that waiting allocates nothing
+	taken          *CQ
 }
 
 // interrupter ends a read of a pipe when a context does. It outlasts the read, so that
@@ -110,6 +119,11 @@ func (i *interrupter) retire() {
 // CreateCompChannel makes a completion channel (ibv_create_comp_channel).
 func (d *Device) CreateCompChannel() (*CompChannel, error) {
 	ch := &CompChannel{handle: handle{device: d}, turn: make(chan struct{}, 1)}
+	ch.backlog.byCQ = map[*CQ]int{}
+	ch.tryTake = func(uintptr) bool {
+		ch.taken, _ = ch.take()
+		return ch.taken != nil
+	}
 	err := d.control(func() error {
 		fds, err := d.client.Fetch(ctl.OpCreateChannel, nil, 2, &ch.id)
 		if err != nil {
@@ -119,6 +133,7 @@ func (d *Device) CreateCompChannel() (*CompChannel, error) {
 			return err
 		}
 		ch.pipe = newEventPipe(fds[0], fds[1])
+		ch.raw, _ = ch.pipe.events.SyscallConn() // it fails only for a nil file
 		d.locked(func() { d.channels[ch] = struct{}{} })
 		return nil
 	})
@@ -152,10 +167,8 @@ func (ch *CompChannel) GetCQEvent(ctx context.Context) (*CQ, error) {
 		if daemon.Err() != nil {
 			return nil, ch.device.failed(context.Cause(daemon), "get event")
 		}
-		if n, _ := ch.pipe.events.Read(ch.buf[:]); n == len(ch.buf) {
-			if cq := ch.fired(&ch.buf); cq != nil {
-				return cq, nil
-			}
+		if ch.raw.Read(ch.tryTake) == nil {
+			return ch.taken, nil
 		}
 	}
 }
@@ -168,34 +181,22 @@ func (ch *CompChannel) Fd() uintptr { return uintptr(ch.pipe.fd) }
 // PollCQEvent is like GetCQEvent, but returns nil at once if there is no event.
 func (ch *CompChannel) PollCQEvent() (cq *CQ, err error) {
 	ch.device.releaseSends()
-	raw, err := ch.pipe.events.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			for buf := [ring.EventSize]byte{}; cq == nil && sys.FD(fd).Read(buf[:]) == len(buf); {
-				cq = ch.fired(&buf)
-			}
-		})
-	}
+	cq, open := ch.take()
 	switch {
 	case cq != nil:
 		return cq, nil
-	case err != nil:
+	case !open:
 		return nil, ch.device.failed(errChannelClosed, "get event")
 	}
 	return nil, ch.device.failed(ch.device.client.Err(), "get event")
 }
 
-// fired returns the queue of an event, or nil if that is stale.
-func (ch *CompChannel) fired(buf *[ring.EventSize]byte) (fired *CQ) {
-	event := ring.Event(binary.NativeEndian.Uint64(buf[:]))
-	if cq := ch.device.findCQ(event); cq != nil {
-		cq.withReader(func(r *ring.Reader) {
-			if r.Fresh(event) {
-				fired = cq
-			}
-		})
+// noteArming keeps the pipe from filling up, however many events are left unread.
+func (ch *CompChannel) noteArming() {
+	armings := ch.armings.Add(1)
+	if armings%ring.ChannelCheckEvery == 0 {
+		ch.collect(nil)
 	}
-	return fired
 }
 
 // Close releases the channel (ibv_destroy_comp_channel), and wakes its waiters. It
@@ -212,6 +213,9 @@ func (ch *CompChannel) Close() error {
 }
 
 func (ch *CompChannel) stop() {
+	ch.backlog.mu.Lock()
+	ch.backlog.stopped = true
+	ch.backlog.mu.Unlock()
 	ch.pipe.close()
 	ch.caller.retire()
 	ch.daemon.retire()

@@ -74,8 +74,9 @@ type CQInitAttr struct {
 // CQ is a completion queue (struct ibv_cq).
 type CQ struct {
 	handle
-	id    ctl.Handle
-	depth atomic.Int32
+	id      ctl.Handle
+	depth   atomic.Int32
+	channel *CompChannel // may be nil
 
 	mu         sync.Mutex
 	reader     *ring.Reader // nil once closed
@@ -90,7 +91,7 @@ type CQ struct {
 
 // CreateCQ makes a completion queue (ibv_create_cq).
 func (d *Device) CreateCQ(attr CQInitAttr) (*CQ, error) {
-	cq := &CQ{handle: handle{device: d}, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	cq := &CQ{handle: handle{device: d}, channel: attr.Channel, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	err := d.control(func() error {
 		request := ctl.CreateCQ{Depth: int64(attr.CQE), Timestamps: attr.Timestamps}
 		pipes := direct.Pipes{ring.Waiters: d.waiters.signal, ring.Channel: sys.NoFD}
@@ -272,12 +273,15 @@ func (cq *CQ) ReqNotify(solicitedOnly bool) error {
 	if !cq.withReader(func(r *ring.Reader) { r.Arm(ring.Channel, solicitedOnly) }) {
 		return cq.device.failed(errCQClosed, "request notification")
 	}
+	if cq.channel != nil {
+		cq.channel.noteArming()
+	}
 	cq.device.releaseSends()
 	return cq.device.failed(cq.device.client.Err(), "request notification")
 }
 
-// Close releases the queue (ibv_destroy_cq), and wakes its waiters. It fails with
-// EBUSY while a queue pair uses it.
+// Close releases the queue (ibv_destroy_cq), wakes its waiters, and takes its unread events
+// off its channel. It fails with EBUSY while a queue pair uses it.
 func (cq *CQ) Close() error {
 	if cq == nil {
 		return nil
@@ -296,6 +300,9 @@ func (cq *CQ) Close() error {
 	return d.failed(cq.close(destroy, func() {
 		cq.stop()
 		d.locked(func() { delete(d.cqs, cq.id.Handle) })
+		if cq.channel != nil {
+			cq.channel.collect(cq)
+		}
 	}), "close completion queue")
 }
 

@@ -43,6 +43,8 @@ const (
 	OpDeregMR                      // Keys; nothing
 	OpCreateChannel                // nothing; Handle, and both ends of its pipe
 	OpDestroyChannel               // Handle; nothing
+	OpMarkChannel                  // Handle; nothing, once its pipe has been given ring.ChannelMarker
+	OpOpenPipeWriter               // Handle of a channel, or 0 for the waiters' pipe; nothing, and a writing end of that pipe
 	OpCreateCQ                     // CreateCQ; ring.CQLayout
 	OpDestroyCQ                    // Handle; nothing
 	OpOverrunCQ                    // Handle; nothing

@@ -135,3 +135,14 @@ func TestGenerationsWrap(t *testing.T) {
 		want(t, "fresh, once", []bool{q.Fresh(e), q.Fresh(e)}, "[true false]")
 	}
 }
+
+func TestEventAfterManyArmingsWithNone(t *testing.T) {
+	q := newCQ(t, 8, 1)
+	events := q.listen(Channel)
+	q.shared.arms[Channel] = 1<<31 - 2<<armBits
+	for range 4 {
+		q.Arm(Channel, false)
+	}
+	q.push(0, 1)
+	want(t, "fresh", q.Fresh(events()[0]), true)
+}

@@ -27,6 +27,7 @@ type Track struct {
 
 	sequence uint64 // of the next completion
 	freed    uint64
+	held     []uint64 // the positions of its completions in the reader's heldQueue
 }
 
 // Freed returns the position before which the work queue's slots are free again.
@@ -49,11 +50,6 @@ type source struct {
 	waited    int
 }
 
-type heldCompletion struct {
-	Completion
-	track *Track
-}
-
 // Reader merges the rings of a completion queue. The caller serialises all calls.
 // One poll is a Begin, calls to Next, and an End.
 type Reader struct {
@@ -70,7 +66,7 @@ type Reader struct {
 	receiving *Track // the receive queue that completed last
 	tracks    map[QueueID]*Track
 	departed  []departure
-	held      []heldCompletion
+	held      heldQueue
 	heard     uint32 // the generation of the channel's last event
 }
 
@@ -84,30 +80,30 @@ func (r *Reader) Follow(t *Track) { r.tracks[t.ID] = t }
 
 // Forget drops the completions of a work queue that will get no more. Others keep their order.
 func (r *Reader) Forget(t *Track) {
-	drop := func(h heldCompletion) bool {
-		if h.track == t {
-			r.depart(t, h.Position)
-		}
-		return h.track == t
-	}
+	id := t.ID
 	r.Begin() // an overrun that they were part of still counts
-	r.held = slices.DeleteFunc(r.held, drop)
-	sys.Release64(&r.shared.held, uint64(len(r.held)))
+	for _, position := range t.held {
+		r.depart(t, position)
+	}
+	sys.Release64(&r.shared.held, uint64(r.held.count-len(t.held)))
 	r.findReady()
 	for c, track := r.take(); c != nil; c, track = r.take() {
-		if h := (heldCompletion{*c, track}); !drop(h) {
-			r.held = append(r.held, h)
+		if track == t {
+			r.depart(t, c.Position)
+		} else {
+			r.held.push(c, track)
 		}
 	}
+	delete(r.tracks, id)
+	t.ID = 0
+	r.held.drop(t)
 	r.End()
-	if len(r.held) > int(r.layout.Depth) {
+	if r.held.count > int(r.layout.Depth) {
 		atomic.OrUint32(&r.shared.attention, overrun)
 	}
 	if t.SRQ != nil && atomic.LoadUint32(&r.shared.attention)&overrun != 0 {
-		t.SRQ.freeClaimsOf(t.ID) // their completions were lost
+		t.SRQ.freeClaimsOf(id) // their completions were lost
 	}
-	delete(r.tracks, t.ID)
-	t.ID = 0
 }
 
 // Moved follows the queue to where the daemon has put it for a resize.
@@ -119,7 +115,7 @@ func (r *Reader) Moved(l CQLayout) {
 // Begin starts a poll. It reports whether there may be completions, and whether the queue has overrun.
 func (r *Reader) Begin() (pending, overran bool) {
 	attention := r.findReady()
-	sources := len(r.ready) + min(len(r.held), 1)
+	sources := len(r.ready) + min(r.held.count, 1)
 	if sources > 1 {
 		if r.overfull() {
 			attention |= atomic.OrUint32(&r.shared.attention, overrun) | overrun
@@ -172,7 +168,7 @@ func (r *Reader) rewatch(sweep bool) {
 // overfull reports whether the rings together hold more than the queue may. No
 // producer can see that cheaply, and the total only grows between polls.
 func (r *Reader) overfull() bool {
-	room := int(r.layout.Depth) - len(r.held)
+	room := int(r.layout.Depth) - r.held.count
 	share := uint64(max(room, 0) / len(r.ready))
 	if !slices.ContainsFunc(r.ready, func(s *source) bool { return s.published(s.next+share) != nil }) {
 		return false
@@ -193,10 +189,9 @@ func (r *Reader) promoteStarved() {
 
 // Next delivers a completion, which is valid until End, or returns nil.
 func (r *Reader) Next() (c *Completion, t *Track) {
-	if len(r.held) > 0 {
-		c, t = &r.held[0].Completion, r.held[0].track
-		r.held = r.held[1:]
-		sys.Release64(&r.shared.held, uint64(len(r.held)))
+	if r.held.count > 0 {
+		c, t = r.held.pop()
+		sys.Release64(&r.shared.held, uint64(r.held.count))
 	} else if c, t = r.take(); c == nil {
 		return nil, nil
 	}
@@ -260,8 +255,8 @@ func (r *Reader) End() {
 	for _, s := range r.ready {
 		sys.Release64(&s.head, s.next)
 	}
-	if len(r.held) > 0 {
-		sys.Release64(&r.shared.held, uint64(len(r.held)))
+	if r.held.count > 0 {
+		sys.Release64(&r.shared.held, uint64(r.held.count))
 	}
 	for _, d := range r.departed {
 		if d.track.SRQ != nil {
@@ -289,7 +284,11 @@ func (r *Reader) Arm(l Listener, solicitedOnly bool) {
 			sys.Release64(&s.armedAt, max(s.next, atomic.LoadUint64(&s.tail)))
 		}
 	}
-	sys.Store32(word, (arm>>armBits+1)<<armBits|mode)
+	generation := (arm>>armBits + 1) << armBits
+	if l == Channel && int32(generation-r.heard) <= 0 {
+		r.heard = generation - 1<<30 // or after 2^29 armings with no event, Fresh would take the next for an old one
+	}
+	sys.Store32(word, generation|mode)
 }
 
 // Fresh reports whether e is the first event that the channel got for its arming.

@@ -65,6 +65,36 @@ func (w *world) readable(ch *verbs.CompChannel, ms int) bool {
 	}
 }
 
+// fireAndClose makes a queue on the channel, has it raise an event, and closes it.
+func (n *notifier) fireAndClose() {
+	w := n.e.w
+	cq := n.e.newCQ(verbs.CQInitAttr{CQE: 256, Channel: n.CompChannel})
+	qp := n.e.newQP(verbs.QPInitAttr{SendCQ: cq, RecvCQ: cq})
+	w.ok(qp.Connect(qp.Endpoint(), nil))
+	w.ok(cq.ReqNotify(false))
+	w.ok(errOf(qp.PostRecv(verbs.RecvWR{})))
+	w.ok(qp.Modify(verbs.QPAttr{State: verbs.StateErr}, verbs.AttrState))
+	w.ok(errOf(cq.Wait(w.ctx, make([]verbs.WC, 1))))
+	w.ok(errors.Join(qp.Close(), cq.Close()))
+}
+
+func TestNoUnreadEventIsLost(t *testing.T) {
+	const events = 9000 // more than a pipe holds
+	for _, l := range lanes[:2] {
+		l.run(t, testCase{"on one queue", setup{unconnected: true}, func(w *world, a, b *end) {
+			ch := b.notify()
+			for range events {
+				w.ok(b.CQ.ReqNotify(false))
+				b.post(b.request(write, 0, 0, 0))
+				b.drain()
+				b.query() // the daemon has raised the event before it answers
+			}
+			ch.wantEvents(events)
+			w.equal("whether the channel is readable", w.readable(ch.CompChannel, 0), false)
+		}})
+	}
+}
+
 func established(w *world, a, b *end) {
 	a.walk(verbs.StateRTS, a.attributes())
 	b.walk(verbs.StateRTR, b.attributes())
@@ -105,6 +135,22 @@ var eventCases = []testCase{
 		b.moveTo(verbs.StateErr)
 		w.ok(d.QP.Close())
 		b.wantEvents(b.event(verbs.EventQPLastWQEReached))
+	}},
+	{"a closed queue's events leave its channel", setup{unconnected: true}, func(w *world, a, b *end) {
+		ch := b.notify()
+		for _, own := range []bool{false, true} {
+			ch.fireAndClose()
+			if own {
+				w.ok(b.CQ.ReqNotify(false))
+				a.transfer(a.small(send))
+			}
+			ch.fireAndClose()
+			w.equal("whether the channel is readable", w.readable(ch.CompChannel, 0), own)
+		}
+		cq, err := ch.PollCQEvent()
+		w.ok(err)
+		w.equal("whether the open queue's event is left", cq == b.CQ, true)
+		w.equal("whether the channel is readable after it", w.readable(ch.CompChannel, 0), false)
 	}},
 	{"a channel's descriptor can be polled", setup{unconnected: true}, func(w *world, a, b *end) {
 		ch := b.notify().CompChannel

@@ -89,8 +89,8 @@ static int receive_reply(struct connection *c, const struct call *call, char wor
 int hca_call(struct connection *c, const struct call *call)
 {
 	char own_words[MAX_WORDS], *words = call->words ? call->words : own_words;
-	int cancel_state, error;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	int error;
+	NO_CANCELLATION;
 	pthread_mutex_lock(&c->mutex);
 	if (!++c->last_id)
 		c->last_id++;
@@ -101,7 +101,6 @@ int hca_call(struct connection *c, const struct call *call)
 	else
 		error = receive_reply(c, call, words);
 	pthread_mutex_unlock(&c->mutex);
-	pthread_setcancelstate(cancel_state, NULL);
 	if (error && call->verb)
 		hca_refuse(c, call->verb, error, "%s", words);
 	if (error)
@@ -118,6 +117,7 @@ int hca_destroy(struct connection *c, const char *verb, uint32_t op, uint32_t ha
 
 bool hca_look(struct connection *c)
 {
+	NO_CANCELLATION;
 	struct pollfd socket = {.fd = c->fd};
 	if (!hca_lost(c) && ppoll(&socket, 1, &(struct timespec){0}, NULL) > 0)
 		__atomic_store_n(&c->lost, true, __ATOMIC_RELAXED);
@@ -156,29 +156,44 @@ static bool is_on(const char *text)
 
 void hca_explain(const char *verb, const char *words)
 {
+	NO_CANCELLATION;
 	const char *wanted = secure_getenv(CTL_EXPLAIN_VARIABLE);
 	if (wanted && is_on(wanted) && may_print(verb))
 		fprintf(stderr, "softhca: %s: %s\n", verb, words);
 }
 
-void hca_await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
-				pthread_mutex_t *mutex)
+// The count is below 0 if too many have been acknowledged.
+static bool outstanding(const unsigned *events) { return (int)*events > 0; }
+
+static void await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
+				   pthread_mutex_t *mutex)
 {
 	// Another thread may be handling the event, so only a long wait is worth a word.
 	enum { PATIENCE_SECONDS = 2 };
 	struct timespec deadline;
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec += PATIENCE_SECONDS;
-	for (bool late = false; *events && c->fd >= 0;)
+	for (bool late = false; outstanding(events) && c->fd >= 0;)
 		if (late)
 			pthread_cond_wait(acknowledged, mutex);
-		else if ((late = pthread_cond_timedwait(acknowledged, mutex, &deadline) == ETIMEDOUT) && *events)
+		else if ((late = pthread_cond_timedwait(acknowledged, mutex, &deadline) == ETIMEDOUT) && outstanding(events))
 			hca_explain(verb, "the call waits until the events that were taken for its object are acknowledged, as it does on hardware; "
 					  "call ibv_ack_cq_events, ibv_ack_async_event or rdma_ack_cm_event");
 }
 
+static void unlock(void *mutex) { pthread_mutex_unlock(mutex); }
+
+void hca_await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
+				pthread_mutex_t *mutex)
+{
+	pthread_cleanup_push(unlock, mutex);
+	await_acknowledgements(c, verb, events, acknowledged, mutex);
+	pthread_cleanup_pop(false);
+}
+
 int hca_refuse(struct connection *c, const char *verb, int error, const char *format, ...)
 {
+	NO_CANCELLATION;
 	char text[sizeof(struct ctl_header) + MAX_WORDS], *start = text + sizeof(struct ctl_header);
 	char *words = start + snprintf(start, MAX_WORDS / 8, "%.64s: ", verb);
 	va_list args;

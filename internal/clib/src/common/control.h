@@ -19,11 +19,24 @@
 #define store_release(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELEASE)
 #define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 
+// NO_CANCELLATION holds off pthread_cancel until the end of its block. On Linux only the calls that wait for an event or an
+// acknowledgement are cancellation points, so it goes before any read, write, poll, close or print of the other calls.
+#define NO_CANCELLATION __attribute__((cleanup(hca_restore_cancellation), unused)) int cancel_state_ = hca_disable_cancellation()
+
+static inline int hca_disable_cancellation(void)
+{
+	int state;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	return state;
+}
+
+static inline void hca_restore_cancellation(const int *state) { pthread_setcancelstate(*state, NULL); }
+
 enum { MAX_PASSED = 4, MAX_WORDS = 1024 };
 
 struct connection {
 	pthread_mutex_t mutex; // held for a whole call
-	int fd;		       // -1 in a forked child
+	int fd;		       // -1 in a forked child, and once it is hung up
 	bool lost;	       // the daemon has gone, or belongs to the parent
 	uint32_t last_id;
 	struct connection *next;
@@ -64,7 +77,8 @@ __attribute__((format(printf, 4, 5))) int hca_refuse(struct connection *c, const
 // hca_explain says why something failed, if the user has asked for that.
 void hca_explain(const char *verb, const char *words);
 
-// hca_await_acknowledgements waits, with the mutex held, until no events are left or the daemon has gone.
+// hca_await_acknowledgements waits, with the mutex held, until no events are left. It does not wait in a forked child.
+// It is a cancellation point, and a thread that is cancelled there lets go of the mutex.
 void hca_await_acknowledgements(const struct connection *c, const char *verb, const unsigned *events, pthread_cond_t *acknowledged,
 				pthread_mutex_t *mutex);
 

@@ -20,6 +20,7 @@ static void in_parent(void) { pthread_mutex_unlock(&all_mutex); }
 // A child must not act for its parent, nor hide the parent's death by holding its sockets.
 static void in_child(void)
 {
+	NO_CANCELLATION;
 	for (struct connection *c = all; c; c = c->next) {
 		close(c->fd);
 		c->fd = -1;
@@ -125,6 +126,7 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 
 int hca_dial(struct connection *c)
 {
+	NO_CANCELLATION;
 	static bool said;
 	char path[PATH_MAX], why[MAX_WORDS] = "";
 	find_socket(path);
@@ -151,6 +153,8 @@ int hca_dial(struct connection *c)
 
 void hca_hang_up(struct connection *c)
 {
+	NO_CANCELLATION;
+	pthread_mutex_lock(&c->mutex); // a thread that waited for an event may be in a call
 	pthread_mutex_lock(&all_mutex);
 	struct connection **link = &all;
 	while (*link != c)
@@ -158,5 +162,8 @@ void hca_hang_up(struct connection *c)
 	*link = c->next;
 	if (c->fd >= 0)
 		close(c->fd);
+	c->fd = -1;
+	__atomic_store_n(&c->lost, true, __ATOMIC_RELAXED);
 	pthread_mutex_unlock(&all_mutex);
+	pthread_mutex_unlock(&c->mutex);
 }

@@ -18,7 +18,7 @@ struct cq *hca_create_cq(const char *verb, struct ibv_context *context, const st
 {
 	struct context *c = context_of(context);
 	struct ctl_create_cq request = {
-		.depth = depth, .channel = attr->channel ? hca_channel_handle(attr->channel) : 0,
+		.depth = depth, .channel = attr->channel ? channel_of(attr->channel)->handle : 0,
 		.timestamps = (attr->wc_flags & (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)) != 0,
 	};
 	struct ring_cq_layout layout;
@@ -39,8 +39,10 @@ struct cq *hca_create_cq(const char *verb, struct ibv_context *context, const st
 		free(cq);
 		return hca_null(error);
 	}
-	if (attr->channel)
+	if (attr->channel) {
 		__atomic_add_fetch(&attr->channel->refcnt, 1, __ATOMIC_RELAXED);
+		add_reference(&channel_of(attr->channel)->references);
+	}
 	return cq;
 }
 
@@ -71,9 +73,17 @@ int ibv_destroy_cq(struct ibv_cq *ibv)
 	int error = hca_destroy(&c->connection, __func__, CTL_OP_DESTROY_CQ, ibv->handle);
 	if (error)
 		return error;
+	if (ibv->channel) {
+		pthread_mutex_lock(&c->mutex);
+		hca_remove(&c->cqs, &cq->entry);
+		hca_backlog_drop(channel_of(ibv->channel), cq);
+		pthread_mutex_unlock(&c->mutex);
+	}
 	hca_delist(c, __func__, &c->cqs, &cq->entry);
-	if (ibv->channel)
+	if (ibv->channel) {
 		__atomic_sub_fetch(&ibv->channel->refcnt, 1, __ATOMIC_RELAXED);
+		hca_release_channel(channel_of(ibv->channel));
+	}
 	free(cq->queues.buckets);
 	free(cq);
 	return 0;
@@ -87,6 +97,8 @@ int hca_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 		return ENODEV;
 	pthread_mutex_lock(&cq->mutex);
 	uint32_t *word = &cq->shared->arms[RING_CHANNEL], arm = load_acquire(*word);
+	if ((arm & ~ARMED) == load_acquire(cq->fired_arming)) // the daemon signals before it disarms
+		arm &= ~ARMED;
 	uint32_t mode = solicited_only && !(arm & RING_ARMED_ANY) ? RING_ARMED_SOLICITED : RING_ARMED_ANY;
 	if (!(arm & ARMED)) { // the daemon may have yet to announce what is there
 		uint64_t tail = load_acquire(cq->indices->tail);
@@ -95,6 +107,8 @@ int hca_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	__atomic_store_n(word, ((arm >> RING_ARM_BITS) + 1) << RING_ARM_BITS | mode, __ATOMIC_SEQ_CST);
 	full_fence();
 	pthread_mutex_unlock(&cq->mutex);
+	if (ibv->channel)
+		hca_backlog_note_arming(channel_of(ibv->channel));
 	hca_release_sends(context_of(ibv->context));
 	return 0;
 }

@@ -5,10 +5,10 @@
 
 static struct cq *extended(struct ibv_cq_ex *ex) { return container_of(ex, struct cq, ex); }
 
-static int next_poll(struct ibv_cq_ex *ex)
+static int advance(struct ibv_cq_ex *ex, bool begins)
 {
 	struct cq *cq = extended(ex);
-	int error = hca_take(cq, &cq->current);
+	int error = hca_take_one(cq, &cq->current, &cq->timestamp, begins);
 	if (!error) {
 		ex->status = cq->current.status;
 		ex->wr_id = cq->current.wr_id;
@@ -16,18 +16,26 @@ static int next_poll(struct ibv_cq_ex *ex)
 	return error;
 }
 
+static int next_poll(struct ibv_cq_ex *ex) { return advance(ex, false); }
+
+static void end_poll(struct ibv_cq_ex *ex)
+{
+	if (!extended(ex)->single_threaded)
+		pthread_mutex_unlock(&extended(ex)->batch_mutex);
+}
+
+// A batch keeps out only other batches. So a program may make any other call in it, on this thread or another.
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	if (attr && attr->comp_mask)
 		return EINVAL;
-	pthread_mutex_lock(&extended(ex)->mutex);
-	int error = next_poll(ex);
+	if (!extended(ex)->single_threaded)
+		pthread_mutex_lock(&extended(ex)->batch_mutex);
+	int error = advance(ex, true);
 	if (error)
-		hca_end_poll(extended(ex), false);
+		end_poll(ex);
 	return error;
 }
-
-static void end_poll(struct ibv_cq_ex *ex) { hca_end_poll(extended(ex), true); }
 
 #define READER(type, field) \
 	static type read_##field(struct ibv_cq_ex *ex) { return extended(ex)->current.field; }
@@ -71,6 +79,8 @@ struct ibv_cq_ex *hca_create_cq_ex(struct ibv_context *context, struct ibv_cq_in
 	struct cq *cq = hca_create_cq(verb, context, attr, attr->cqe);
 	if (!cq)
 		return NULL;
+	pthread_mutex_init(&cq->batch_mutex, NULL);
+	cq->single_threaded = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
 	struct ibv_cq_ex *ex = &cq->ex;
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;

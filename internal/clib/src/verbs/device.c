@@ -57,9 +57,11 @@ static int open_device(struct context *c, struct device *d)
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
+	NO_CANCELLATION;
 	struct context *c = calloc(1, sizeof *c);
 	if (!c)
 		return NULL;
+	c->references = c->async_references = 1;
 	c->verbs = (struct verbs_context){
 		.sz = sizeof c->verbs,
 		.query_port = hca_query_port, .query_device_ex = hca_query_device_ex, .query_rt_values = hca_query_rt_values,
@@ -86,19 +88,29 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	return &c->verbs.context;
 }
 
+void hca_release_context(struct context *c)
+{
+	if (!drop_reference(&c->references))
+		return;
+	free(c->cqs.buckets);
+	free(c->qps.buckets);
+	free(c->srqs.buckets);
+	free(c);
+}
+
 int ibv_close_device(struct ibv_context *context)
 {
+	NO_CANCELLATION;
 	struct context *c = context_of(context);
+	hca_linger(hca_pipe_writer(c, 0), NULL);
+	store_release(c->closed, true);
 	// Once this has been answered, the daemon touches no more of the process's memory.
 	hca_call(&c->connection, &(struct call){.op = CTL_OP_CLOSE});
 	hca_hang_up(&c->connection);
 	munmap(c->arena, RING_ARENA_SIZE);
 	close(c->bell);
-	close(context->async_fd);
-	free(c->cqs.buckets);
-	free(c->qps.buckets);
-	free(c->srqs.buckets);
-	free(c);
+	hca_end_lingering(c);
+	hca_release_async_fd(c);
 	return 0;
 }
 

@@ -102,11 +102,9 @@ void hca_ring_doorbell(struct qp *qp)
 	__atomic_fetch_or(&bell->words[word], 1ULL << qp->bell_slot % 64, __ATOMIC_SEQ_CST);
 	__atomic_fetch_or(&bell->groups, 1ULL << word / RING_WORDS_PER_GROUP, __ATOMIC_SEQ_CST);
 	if (__atomic_load_n(&bell->asleep, __ATOMIC_SEQ_CST) && __atomic_exchange_n(&bell->asleep, 0, __ATOMIC_SEQ_CST)) {
-		int cancel_state;
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+		NO_CANCELLATION;
 		if (write(c->bell, &(uint64_t){1}, sizeof(uint64_t)) < 0)
 			hca_look(&c->connection);
-		pthread_setcancelstate(cancel_state, NULL);
 	}
 }
 

@@ -1,4 +1,6 @@
 // Asynchronous events.
+#include <unistd.h>
+
 #include "objects.h"
 
 // resolve reports whether an event's object still exists.
@@ -25,24 +27,30 @@ static bool resolve(struct context *c, const struct ctl_event *from, struct ibv_
 		if ((e = hca_find(&c->qps, from->object)))
 			event->element.qp = &container_of(e, struct qp, entry)->ibv;
 	}
-	return e && ++e->events;
+	if (e)
+		e->events++;
+	return e;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+static int take_event(struct context *c, struct ibv_async_event *event)
 {
-	struct context *c = context_of(context);
 	for (bool found = false; !found;) {
 		struct ctl_event next;
 		uint64_t word;
-		int error = c->connection.fd < 0 ? EBADF : hca_read_word(context->async_fd, &word);
+		bool inherited = c->connection.fd < 0 && !load_acquire(c->closed);
+		int error = inherited ? EBADF : hca_read_word(c->verbs.context.async_fd, &word);
+		if (error && load_acquire(c->closed))
+			return error == ENODEV ? EIO : error;
 		if (!error)
 			error = hca_call(&c->connection, &(struct call){.op = CTL_OP_NEXT_EVENT, REPLY(next)});
+		if (load_acquire(c->closed))
+			continue; // its events have gone with it, and this thread sleeps on, as on Linux
 		if (error == ENODEV && !__atomic_exchange_n(&c->told_fatal, true, __ATOMIC_RELAXED)) {
 			*event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};
 			return 0;
 		}
 		if (error)
-			return hca_minus(error);
+			return error;
 		pthread_mutex_lock(&c->mutex);
 		found = next.pending && resolve(c, &next, event);
 		pthread_mutex_unlock(&c->mutex);
@@ -50,14 +58,37 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 	return 0;
 }
 
+void hca_release_async_fd(struct context *c)
+{
+	if (!drop_reference(&c->async_references))
+		return;
+	NO_CANCELLATION;
+	close(c->verbs.context.async_fd);
+	hca_end_lingering(NULL);
+	hca_release_context(c);
+}
+
+static void leave(void *c) { hca_release_async_fd(c); }
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct context *c = context_of(context);
+	int error;
+	add_reference(&c->async_references);
+	pthread_cleanup_push(leave, c);
+	error = take_event(c, event);
+	pthread_cleanup_pop(true);
+	return hca_minus(error);
+}
+
 void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
-		ibv_ack_cq_events(event->element.cq, 1);
+		hca_acknowledge(context_of(event->element.cq->context), __func__, &cq_of(event->element.cq)->entry, 1);
 		break;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		hca_acknowledge(context_of(event->element.srq->context), &srq_of(event->element.srq)->entry, 1);
+		hca_acknowledge(context_of(event->element.srq->context), __func__, &srq_of(event->element.srq)->entry, 1);
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
@@ -65,7 +96,7 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		hca_acknowledge(context_of(event->element.qp->context), &qp_of(event->element.qp)->entry, 1);
+		hca_acknowledge(context_of(event->element.qp->context), __func__, &qp_of(event->element.qp)->entry, 1);
 		break;
 	default:
 		break;

@@ -66,9 +66,20 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 		set_inline(ex, list[i].addr, list[i].length);
 }
 
-static void start(struct ibv_qp_ex *ex) { hca_begin_posts(extended(ex)); }
-static int complete(struct ibv_qp_ex *ex) { return hca_end_posts(extended(ex), extended(ex)->failure ? 0 : extended(ex)->drafts); }
-static void abandon(struct ibv_qp_ex *ex) { hca_end_posts(extended(ex), 0); }
+static void start(struct ibv_qp_ex *ex)
+{
+	hca_begin_posts(extended(ex));
+	store_release(extended(ex)->batcher, pthread_self());
+}
+
+static int end_batch(struct qp *qp, uint32_t count)
+{
+	store_release(qp->batcher, 0);
+	return hca_end_posts(qp, count);
+}
+
+static int complete(struct ibv_qp_ex *ex) { return end_batch(extended(ex), extended(ex)->failure ? 0 : extended(ex)->drafts); }
+static void abandon(struct ibv_qp_ex *ex) { end_batch(extended(ex), 0); }
 
 void hca_extend(struct qp *qp)
 {

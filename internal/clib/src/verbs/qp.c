@@ -105,16 +105,21 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp) { return qp_of(qp)->extended ? &qp_of(qp)->ex : NULL; }
 
+// A thread in a batch of ibv_wr calls holds the send queue's mutex already.
+static bool in_own_batch(struct qp *qp) { return pthread_equal(load_acquire(qp->batcher), pthread_self()); }
+
 static void hold_posts(struct qp *qp)
 {
-	pthread_mutex_lock(&qp->send.mutex);
+	if (!in_own_batch(qp))
+		pthread_mutex_lock(&qp->send.mutex);
 	pthread_mutex_lock(&qp->recv.mutex);
 }
 
 static void allow_posts(struct qp *qp)
 {
 	pthread_mutex_unlock(&qp->recv.mutex);
-	pthread_mutex_unlock(&qp->send.mutex);
+	if (!in_own_batch(qp))
+		pthread_mutex_unlock(&qp->send.mutex);
 }
 
 // A byte holds these codes. One that is too large must stay too large.
@@ -155,6 +160,10 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *a, int attr_mask)
 	if (!error && resets) {
 		forget(qp);
 		error = follow(qp, ids);
+		if (in_own_batch(qp)) {
+			qp->draft = NULL;
+			qp->failure = hca_refuse(connection_of(ibv->context), "ibv_wr_complete", EINVAL, "qp %#x was reset during the batch", ibv->qp_num);
+		}
 	}
 	if (resets)
 		allow_posts(qp);

@@ -104,3 +104,12 @@ void hca_srq_free(struct srq *srq, uint64_t position)
 	if (__atomic_exchange_n(&srq->used[position & srq->ring.mask], 0, __ATOMIC_ACQ_REL))
 		__atomic_add_fetch(&srq->freed, 1, __ATOMIC_RELEASE);
 }
+
+void hca_srq_free_claims(struct srq *srq, uint32_t claimant)
+{
+	for (uint64_t i = 0; i <= srq->ring.mask; i++) {
+		struct ring_srq_slot *slot = ring_slot(&srq->ring, i);
+		if (load_acquire(srq->used[i]) && (uint32_t)load_acquire(slot->word) == claimant)
+			hca_srq_free(srq, i);
+	}
+}

@@ -67,10 +67,18 @@ void hca_delist(struct context *c, const char *verb, struct table *t, struct ent
 	pthread_mutex_unlock(&c->mutex);
 }
 
-void hca_acknowledge(struct context *c, struct entry *e, unsigned events)
+// Linux compares the two totals only as it destroys the object, so an acknowledgement may come before its event.
+void hca_acknowledge(struct context *c, const char *verb, struct entry *e, unsigned events)
 {
 	pthread_mutex_lock(&c->mutex);
-	e->events -= events < e->events ? events : e->events;
+	int surplus = (int)(events - e->events);
+	e->events -= events;
 	pthread_cond_broadcast(&c->acknowledged);
 	pthread_mutex_unlock(&c->mutex);
+	if (events && surplus > 0) {
+		int saved = errno;
+		hca_refuse(&c->connection, verb, EINVAL, "too many events are acknowledged: %d more than were taken for this object; "
+			   "on Linux, destroying it would then wait for ever; acknowledge each event once", surplus);
+		errno = saved;
+	}
 }

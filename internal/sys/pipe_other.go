@@ -1,0 +1,6 @@
+//go:build !linux
+
+package sys
+
+func (FD) PipeLength() int             { return 0 }
+func (FD) OpenPipeEnd(int) (FD, error) { return NoFD, ErrNotLinux }
