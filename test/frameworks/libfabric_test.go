@@ -3,6 +3,8 @@
 package frameworks
 
 import (
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,26 +16,32 @@ import (
 func (f fabric) pingPong(t *testing.T, provider, endpoint string, bytes int) {
 	const port, rounds = 47592, 5
 	t.Run(provider+"/"+endpoint+"/"+strconv.Itoa(bytes), func(t *testing.T) {
+		command := []string{"fi_pingpong", "-p", provider, "-e", endpoint, "-c", "-S", strconv.Itoa(bytes), "-I", strconv.Itoa(rounds)}
+		if provider == "verbs;ofi_rxm" {
+			command = slices.Insert(command, 0, f.withoutDisconnects(t))
+		}
 		f.carries(t, func() traffic {
-			f.pair(t, port, "fi_pingpong", "-p", provider, "-e", endpoint, "-c", "-S", strconv.Itoa(bytes), "-I", strconv.Itoa(rounds))
+			f.pair(t, port, "env", command...)
 			return traffic{2 * rounds, 2 * rounds * bytes}
 		})
 	})
 }
 
-// lostItsGoodbye reports a race within ofi_rxm. An end that hears of its peer's disconnecting before it has polled
-// its last completion closes its queue pair, and itself calls that request flushed, although it has succeeded.
-func lostItsGoodbye(t *testing.T, p *rig.Process) bool {
-	lost := slices.Contains(p.Args, "verbs;ofi_rxm") && strings.Contains(p.Written(), " =5 ") &&
-		strings.Contains(p.Written(), "cq_readerr: work request flushed")
-	if lost {
-		t.Logf("its closing exchange failed:\n%s", p.Written())
+// withoutDisconnects returns a setting that keeps DISCONNECTED events from a program; testdata/linger.c says why.
+func (f fabric) withoutDisconnects(t *testing.T) string {
+	library := filepath.Join(f.server.Home, "linger.so")
+	rig.Run(t, exec.Command("cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", library, "testdata/linger.c", "-ldl"))
+	preloads := library
+	for _, setting := range f.server.Env {
+		if others, found := strings.CutPrefix(setting, "LD_PRELOAD="); found {
+			preloads += ":" + others
+		}
 	}
-	return lost
+	return "LD_PRELOAD=" + preloads
 }
 
 func TestLibfabricPingPong(t *testing.T) {
-	need(t, "fi_pingpong")
+	need(t, "cc", "fi_pingpong")
 	onEachFabric(t, func(t *testing.T, f fabric) {
 		f.pingPong(t, "verbs", "msg", 64)
 		f.pingPong(t, "verbs", "msg", 65536)

@@ -6,8 +6,10 @@ package frameworks
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/rig"
 )
 
@@ -52,7 +54,7 @@ func (f fabric) received(t *testing.T) (sum traffic) {
 		sum.packets += int(counts.PacketsReceived)
 		sum.bytes += int(counts.BytesReceived)
 		for status, n := range counts.CompletionErrors {
-			if n > 0 && !comesOfClosing(account, status) {
+			if n > 0 && !comesOfClosing(account, status, n) {
 				t.Errorf("%d requests have ended in %s: %v", n, status, account.Errors())
 			}
 		}
@@ -60,14 +62,26 @@ func (f fabric) received(t *testing.T) (sum traffic) {
 	return sum
 }
 
-func comesOfClosing(account *rig.Account, status string) bool {
+func comesOfClosing(account *rig.Account, status string, count uint64) bool {
 	switch status {
-	case "wr_flush_err", "retry_exc_err": // the second, if the peer closes sooner
+	case "wr_flush_err":
 		return true
+	case "retry_exc_err":
+		return count <= sentToDestroyedQPs(account.Errors())
 	case "loc_prot_err":
 		return onlyUnmappedReceives(account.Errors())
 	}
 	return false
+}
+
+// sentToDestroyedQPs counts the retry errors of QPs whose peer the daemon knew to be gone.
+func sentToDestroyedQPs(explained []ctl.ErrorReport) (count uint64) {
+	for _, e := range explained {
+		if e.Kind == ctl.FailedQP && strings.Contains(e.Why, "never acknowledged") && strings.Contains(e.Why, "has no qp") {
+			count += uint64(e.Count)
+		}
+	}
+	return count
 }
 
 // carries checks that the ports receive, during run, at least what it returns.
@@ -93,7 +107,7 @@ func (f fabric) pair(t *testing.T, port int, program string, args ...string) {
 
 func succeeds(t *testing.T, p *rig.Process) {
 	t.Helper()
-	if status := p.AwaitExit(); status != 0 && !lostItsGoodbye(t, p) {
+	if status := p.AwaitExit(); status != 0 {
 		t.Fatalf("%v ended with status %d", p.Cmd, status)
 	}
 }

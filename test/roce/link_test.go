@@ -155,7 +155,7 @@ func TestSlowLinkLosesNoUnreliableData(t *testing.T) {
 				t.Fatalf("the sender dropped %d packets", failed)
 			}
 			if b.Counts().Drops["socket_overflow"] > 0 {
-				t.Skip("the receiver got too little of a core to keep up")
+				rig.Lacking(t, "the receiver got too little of a core to keep up")
 			}
 			rig.Eventually(t, "the data", func() bool { return b.Counts().BytesReceived >= size })
 			if !bytes.Equal(from.Bytes(), to.Bytes()) {
