@@ -78,6 +78,9 @@ type Config struct {
 	// Waive lists kinds of finding that Strict is not to report: "buffer-changed", "small-cq", "region-in-use" or "left-open".
 	// With "poison" it leaves posted buffers as they are.
 	Waive []string
+	// Hold is the longest that Strict keeps sends back from a program that neither polls nor waits. By default
+	// that shrinks from 50 ms to 0.5 ms. With a long one, the findings do not depend on how busy the machine is.
+	Hold time.Duration
 }
 
 // settings are a Config with its defaults filled in.
@@ -122,6 +125,9 @@ func (c *Config) check() (s settings, err error) {
 	}
 	if len(s.Waive) > 0 && !s.Strict {
 		return s, errs.Invalid("only strict mode has findings to waive; turn that on too")
+	}
+	if s.Hold != 0 && (!s.Strict || s.Hold < 0 || s.Hold > time.Hour) {
+		return s, errs.Invalid("the hold on sends is %v; it needs strict mode, and must be between 0 and 1h", s.Hold)
 	}
 	if s.CMTimeout < time.Millisecond || s.CMTimeout > time.Hour {
 		err = errs.Invalid("the time-out of rdma_cm is %v; it must be 1ms to 1h", s.CMTimeout)

@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -130,7 +131,7 @@ func (s *strictClient) tired() bool { return s.work >= workPerCall }
 // holdSends keeps q's new sends back.
 func (s *strictClient) holdSends(q *strictQP) {
 	if a := s.adapter; len(s.holding) == 0 {
-		a.timers.set(&s.hold, a.now+min(shortHold+(a.now-s.ranOut)/holdShare, longHold))
+		a.timers.set(&s.hold, a.now+cmp.Or(a.config.Hold, min(shortHold+(a.now-s.ranOut)/holdShare, longHold)))
 	}
 	if !q.held {
 		q.held, s.holding = true, append(s.holding, q)

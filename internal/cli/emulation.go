@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,10 +24,11 @@ type Emulation struct {
 	Seed     uint64
 	Strict   bool
 	Waive    []string
+	Hold     time.Duration
 }
 
 // EmulationFlags are the names that Define adds.
-var EmulationFlags = []string{"fabric", "slowdown", "fault", "seed", "strict", "waive"}
+var EmulationFlags = []string{"fabric", "slowdown", "fault", "seed", "strict", "waive", "hold"}
 
 // Define adds the flags to cmd.
 func (e *Emulation) Define(cmd *cobra.Command) {
@@ -37,17 +39,18 @@ func (e *Emulation) Define(cmd *cobra.Command) {
 	flags.Var((*seed)(&e.Seed), "seed", "decides the faults, and the liberties of strict mode (default: a file's, or a random one)")
 	flags.BoolVar(&e.Strict, "strict", false, "take every liberty that the standard allows an adapter, and report what programs do wrong")
 	flags.StringSliceVar(&e.Waive, "waive", nil, "`kinds` of check that --strict is to leave out: "+strings.Join(ctl.Waivable, ", "))
+	flags.DurationVar(&e.Hold, "hold", 0, "the longest that --strict keeps sends back from a program that neither polls nor waits (default: from 50ms to 0.5ms)")
 }
 
 // Emulates reports whether any of the flags has been given.
 func (e *Emulation) Emulates() bool {
-	return e.Fabric != "" || e.Strict || len(e.Faults) > 0 || e.Slowdown != 0 || e.Seed != 0 || len(e.Waive) > 0
+	return e.Fabric != "" || e.Strict || len(e.Faults) > 0 || e.Slowdown != 0 || e.Seed != 0 || len(e.Waive) > 0 || e.Hold != 0
 }
 
 // Start starts a daemon with the flags added to cfg. It blames the command line for a value that is refused.
 func (e *Emulation) Start(cfg hca.Config) (*hca.Daemon, error) {
 	cfg.Fabric, cfg.Slowdown, cfg.Faults, cfg.Seed, cfg.Strict = e.Fabric, e.Slowdown, e.Faults, e.Seed, e.Strict
-	cfg.Waive = e.Waive
+	cfg.Waive, cfg.Hold = e.Waive, e.Hold
 	host, err := hca.Start(&cfg)
 	if errors.Is(err, syscall.EINVAL) {
 		return nil, Usage("%w", cmp.Or(errors.Unwrap(err), err))

@@ -155,10 +155,6 @@ func (c *Claim) read(to []byte) bool {
 	return memreg.Copy([]memreg.Span{memreg.Bytes(to)}, c.span[:]) == nil
 }
 
-func (c *Claim) write(from []byte) bool {
-	return memreg.Copy(c.span[:], []memreg.Span{memreg.Bytes(from)}) == nil
-}
-
 // Fill claims a piece of at most Sample bytes, and poisons it unless another request has a claim
 // on it too, or *shared is set. Any Touch but a Write sets that. It returns nil if there is no room.
 func (l *Ledger) Fill(r Range, span memreg.Span, shared *bool) *Claim {
@@ -174,7 +170,7 @@ func (l *Ledger) Fill(r Range, span memreg.Span, shared *bool) *Claim {
 	if saved := make([]byte, size); c.read(saved) {
 		c.saved = saved
 		l.poisoned, l.budget.Left = l.poisoned+size, l.budget.Left-size
-		if !c.write(l.junk.poison[:size]) {
+		if c.span[0].Replace(0, saved, l.junk.poison[:size]) != nil {
 			l.lift(c) // some pages may have taken it
 		}
 	}
@@ -189,28 +185,34 @@ func (l *Ledger) lift(c *Claim) {
 	}
 	c.saved = nil
 	l.poisoned, l.budget.Left = l.poisoned-len(saved), l.budget.Left+len(saved)
-	if now := l.junk.scratch[:len(saved)]; c.read(now) && restore(now, l.junk.poison[:len(saved)], saved) {
-		c.write(now)
+	now, poison := l.junk.scratch[:len(saved)], l.junk.poison[:len(saved)]
+	if !c.read(now) {
+		return
 	}
+	// The program may be storing to the other bytes, so those are not written back.
+	eachRun(now, poison, func(start, end int) {
+		_ = c.span[0].Replace(uint64(start), poison[start:end], saved[start:end]) // memory that has gone needs no bytes back
+	})
 }
 
-// restore copies saved into now wherever that still holds poison, and reports whether any did.
+// eachRun visits the ranges of now that still hold poison.
 // Programs do store into posted buffers. Where one has filled all of it, a few of its bytes may
 // look like poison by chance, so short runs count only at the ends of a buffer that has a long one.
-func restore(now, poison, saved []byte) (found bool) {
+func eachRun(now, poison []byte, visit func(start, end int)) {
 	if slices.Equal(now, poison) {
-		copy(now, saved)
-		return true
+		visit(0, len(now))
+		return
 	}
 	const long = 4
 	var ends [][2]int
+	found := false
 	for end := 0; end < len(now); end++ {
 		start := end
 		for end < len(now) && now[end] == poison[end] {
 			end++
 		}
 		if end-start >= long {
-			copy(now[start:end], saved[start:end])
+			visit(start, end)
 			found = true
 		} else if start == 0 || end == len(now) {
 			ends = append(ends, [2]int{start, end})
@@ -218,8 +220,7 @@ func restore(now, poison, saved []byte) (found bool) {
 	}
 	for _, run := range ends {
 		if found {
-			copy(now[run[0]:run[1]], saved[run[0]:run[1]])
+			visit(run[0], run[1])
 		}
 	}
-	return found
 }

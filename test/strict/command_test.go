@@ -64,7 +64,7 @@ func TestCPrograms(t *testing.T) {
 	} {
 		t.Run(tt.mistake, func(t *testing.T) {
 			wantEnd(t, command(hcad, "exec", "--", buggy, tt.mistake), 0)
-			wantEnd(t, command(hcad, "exec", "--strict", "--", buggy, tt.mistake), tt.status, tt.words...)
+			wantEnd(t, command(hcad, "exec", "--strict", "--hold", "1h", "--", buggy, tt.mistake), tt.status, tt.words...)
 		})
 	}
 	t.Run("waivers", func(t *testing.T) {

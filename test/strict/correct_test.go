@@ -3,7 +3,10 @@
 package strict
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
@@ -126,7 +129,7 @@ func TestNoPoisonStays(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			near, far := places["plain"](t)
+			near, far := places["plain"](t, 0)
 			w := newWorld(t, near, far, verbstest.PairConfig{Size: size, Heap: true})
 			buffer := w.b.MR.Bytes()
 			fill(buffer, 'k')
@@ -140,10 +143,38 @@ func TestNoPoisonStays(t *testing.T) {
 	}
 }
 
+func TestLiftingPoisonLosesNoStore(t *testing.T) {
+	t.Parallel()
+	const size, rounds = 32 << 10, 30
+	strictly(t, verbstest.PairConfig{}, func(w *world) {
+		// The program counts in the part of its receive buffer that no message reaches.
+		counter := (*uint64)(unsafe.Pointer(&w.b.MR.Bytes()[size/2]))
+		for range rounds {
+			w.receive(w.b, 1, 0, size)
+			var counting sync.WaitGroup
+			var done atomic.Bool
+			var want uint64
+			atomic.StoreUint64(counter, 0)
+			counting.Go(func() {
+				for ; !done.Load(); want += 1 << 16 { // the bytes at its ends stay 0, which is no poison
+					atomic.AddUint64(counter, 1<<16)
+				}
+			})
+			w.post(w.request(2, send, 0, 8))
+			w.await(w.a, w.b)
+			done.Store(true)
+			counting.Wait()
+			if *counter != want {
+				w.Fatalf("the counter is %#x, want %#x", *counter, want)
+			}
+		}
+	})
+}
+
 func TestASharedQueueIsPoisonedAndCountsOnce(t *testing.T) {
 	t.Parallel()
 	const depth = 8
-	near, far := places["plain"](t)
+	near, far := places["plain"](t, 0)
 	w := newWorld(t, near, far, verbstest.PairConfig{CQE: depth})
 	srq, err := w.b.PD.CreateSRQ(verbs.SRQInitAttr{MaxWR: depth})
 	w.keep(srq, err)

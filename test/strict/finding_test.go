@@ -76,19 +76,13 @@ func TestMistakesAreFound(t *testing.T) {
 					w.Error("there are findings without strict mode")
 				}
 			})
-			strictly(t, m.cfg, func(w *world) {
-				for range attempts {
-					qp := m.run(w)
-					if found := w.near.TakeFindings(); len(found) > 0 {
-						if f := found[0]; len(found) > 1 || f.Kind != m.kind || f.PID != os.Getpid() || f.QPN != qp {
-							w.Errorf("found %+v; want one %s in qp %v", found, m.kind, qp)
-						}
-						wantWords(w, found[0].Text, m.says)
-						return
-					}
-					w = newWorld(w.T, w.near, w.far, m.cfg)
+			withHold(t, untilPolled, m.cfg, func(w *world) {
+				qp := m.run(w)
+				found := w.near.TakeFindings()
+				if len(found) != 1 || found[0].Kind != m.kind || found[0].PID != os.Getpid() || found[0].QPN != qp {
+					w.Fatalf("found %+v; want one %s in qp %v", found, m.kind, qp)
 				}
-				w.Error("nothing was found")
+				wantWords(w, found[0].Text, m.says)
 			})
 		})
 	}

@@ -74,7 +74,11 @@ func readThenClear(w *world, flags verbs.SendFlags) bool {
 	fill(w.b.MR.Bytes()[:64], 'd')
 	wipe := w.request(2, write, 64, 64)
 	wipe.Remote, wipe.Flags = w.b.MR.Remote().At(0), wipe.Flags|flags
-	w.post(w.request(1, read, 0, 64), wipe)
+	post := w.postTogether
+	if flags&verbs.SendFence != 0 {
+		post = w.post
+	}
+	post(w.request(1, read, 0, 64), wipe)
 	w.await(w.a, w.a)
 	return holds(w.a.MR.Bytes()[:64], 'd')
 }
@@ -105,20 +109,17 @@ func TestGamblesAreLost(t *testing.T) {
 	for _, g := range gambles {
 		t.Run(g.name, func(t *testing.T) {
 			t.Parallel()
-			cfg := verbstest.PairConfig{Type: g.kind}
+			cfg := verbstest.PairConfig{Type: g.kind, Connect: verbs.DefaultConnectConfig()}
+			cfg.Connect.Timeout = 0 // nothing is lost, and a daemon under its brake must not time out
 			leniently(t, cfg, func(w *world) {
 				if !g.run(w) {
 					w.Error("it fails without strict mode")
 				}
 			})
-			strictly(t, cfg, func(w *world) {
-				for range attempts {
-					if !g.run(w) {
-						return
-					}
-					w = newWorld(w.T, w.near, w.far, cfg)
+			withHold(t, untilPolled, cfg, func(w *world) {
+				if g.run(w) {
+					w.Error("it gets away with it")
 				}
-				w.Error("it gets away with it")
 			})
 		})
 	}
@@ -138,19 +139,16 @@ func TestAFenceKeepsOrder(t *testing.T) {
 func TestQueuePairsTakeTurnsByPacket(t *testing.T) {
 	t.Parallel()
 	const size = 64 << 10
-	strictly(t, verbstest.PairConfig{Size: size}, func(w *world) {
+	withHold(t, untilPolled, verbstest.PairConfig{Size: size}, func(w *world) {
 		if w.near != w.far {
 			w.Skip("UDP carries each queue pair's packets in batches")
 		}
 		// The long write starts first, since it is posted last, and the short one must still end first.
 		other := w.secondConnection()
-		for range attempts {
-			w.ok(other.PostSend(w.request(1, write, 0, 8)))
-			w.post(w.request(2, write, 0, size))
-			if first, _ := w.await(w.a), w.await(w.a); first.WRID == 1 {
-				return
-			}
+		w.ok(other.PostSend(w.request(1, write, 0, 8)))
+		w.post(w.request(2, write, 0, size))
+		if first, _ := w.await(w.a), w.await(w.a); first.WRID != 1 {
+			w.Error("the long write went first, and whole")
 		}
-		w.Error("the long write always went first, and whole")
 	})
 }

@@ -4,10 +4,15 @@ package strict
 
 import (
 	"bytes"
+	"log/slog"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/softhca/softhca/hca"
+	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/rig"
 	"github.com/softhca/softhca/verbs"
 	"github.com/softhca/softhca/verbstest"
@@ -28,14 +33,60 @@ type world struct {
 }
 
 // places are where strict mode must work.
-var places = map[string]func(t *testing.T) (near, far *verbstest.Fabric){
-	"plain": func(t *testing.T) (_, _ *verbstest.Fabric) { return alone(t, &hca.Config{Strict: true}) },
-	"fabric": func(t *testing.T) (_, _ *verbstest.Fabric) {
-		return alone(t, &hca.Config{Strict: true, Fabric: "crossbar:hosts=2,link=sdr4x"})
+var places = map[string]func(t *testing.T, hold time.Duration) (near, far *verbstest.Fabric){
+	"plain": func(t *testing.T, hold time.Duration) (_, _ *verbstest.Fabric) {
+		return alone(t, &hca.Config{Strict: true, Hold: hold})
 	},
-	"roce": func(t *testing.T) (_, _ *verbstest.Fabric) {
-		return verbstest.NewRoCE(t, &hca.Config{Strict: true}), verbstest.NewRoCE(t, &hca.Config{Strict: true})
+	"fabric": func(t *testing.T, hold time.Duration) (_, _ *verbstest.Fabric) {
+		return alone(t, &hca.Config{Strict: true, Hold: hold, Fabric: "crossbar:hosts=2,link=sdr4x"})
 	},
+	"roce": func(t *testing.T, hold time.Duration) (_, _ *verbstest.Fabric) {
+		b := new(brake)
+		near := verbstest.NewRoCE(t, &hca.Config{Strict: true, Hold: hold})
+		far := verbstest.NewRoCE(t, &hca.Config{Strict: true, Hold: hold, Logger: slog.New(slog.NewTextHandler(b, nil))})
+		brakes.Store(far, b)
+		return near, far
+	},
+}
+
+// brake is a daemon's log, which stops that daemon for as long as a write to it lasts.
+type brake struct{ during atomic.Pointer[func()] }
+
+var brakes sync.Map // by fabric
+
+func (b *brake) Write(line []byte) (int, error) {
+	if during := b.during.Swap(nil); during != nil {
+		(*during)()
+	}
+	return len(line), nil
+}
+
+// postTogether has the requests reach their responder at once. Over UDP their sender could be descheduled between them.
+func (w *world) postTogether(wrs ...verbs.SendWR) {
+	w.Helper()
+	w.post(wrs...)
+	b, overUDP := brakes.Load(w.far)
+	if !overUDP {
+		return
+	}
+	stopped, sent := make(chan struct{}), make(chan struct{})
+	defer close(sent)
+	b.(*brake).during.Store(new(func() {
+		close(stopped)
+		<-sent
+	}))
+	if _, err := w.b.PD.CreateQP(verbs.QPInitAttr{}); err == nil {
+		w.Fatal("the daemon has no failed call to log")
+	}
+	<-stopped
+	w.ok(w.a.CQ.Poll(make([]verbs.WC, 1))) // which finds nothing, and so sends them
+	counted := func() bool {
+		counts, err := ctl.Count(w.Context(), w.near.Config().Socket)
+		rig.Check(w, err)
+		return counts.Ports[0].PacketsSent >= uint64(len(wrs))
+	}
+	rig.Eventually(w, "the requests to be counted", counted)
+	counted() // by this answer the daemon has flushed what it had counted
 }
 
 func alone(t *testing.T, cfg *hca.Config) (near, far *verbstest.Fabric) {
@@ -58,18 +109,20 @@ func leniently(t *testing.T, cfg verbstest.PairConfig, test func(w *world)) {
 }
 
 // strictly runs a test in each place. Off the plain daemon its memory is private.
-func strictly(t *testing.T, cfg verbstest.PairConfig, test func(w *world)) {
+func strictly(t *testing.T, cfg verbstest.PairConfig, test func(w *world)) { withHold(t, 0, cfg, test) }
+
+// untilPolled holds sends until their program polls or waits, however long it is descheduled.
+const untilPolled = time.Hour
+
+func withHold(t *testing.T, hold time.Duration, cfg verbstest.PairConfig, test func(w *world)) {
 	for name, start := range places {
 		t.Run(name, func(t *testing.T) {
-			near, far := start(t)
+			near, far := start(t, hold)
 			cfg.Heap = name != "plain"
 			test(newWorld(t, near, far, cfg))
 		})
 	}
 }
-
-// attempts is for bugs that a program can get away with, if it is descheduled for longer than its sends are held.
-const attempts = 5
 
 func (w *world) ok(_ any, err error) {
 	w.Helper()
