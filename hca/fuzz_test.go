@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	seeds    = 40
+	seeds    = 64
 	seedSize = 3000
 )
 

@@ -235,7 +235,7 @@ func (s *script) request() {
 		s.try(op, pick(s, s.regions...))
 	case ctl.OpCreateChannel:
 		create(s, &s.channels, op, nil)
-	case ctl.OpDestroyChannel:
+	case ctl.OpDestroyChannel, ctl.OpMarkChannel, ctl.OpOpenPipeWriter:
 		s.try(op, pick(s, s.channels...))
 	case ctl.OpCreateCQ:
 		create(s, &s.cqs, op, ctl.CreateCQ{Depth: int64(s.next(16)), Channel: pick(s, s.channels...)})
