@@ -15,7 +15,9 @@ import (
 const (
 	// depth has room for a message about each slot, and for the checksum.
 	depth = slots + 1
-	// patience ends the wait for a machine that has gone, which nothing else reveals to a receiver.
+	// Only a request that fails reveals a machine that has gone, so an end that waits for its peer sends one this often.
+	probeEvery = 2 * time.Second
+	// patience ends the wait for a peer that is there, and does nothing.
 	patience = time.Minute
 )
 
@@ -97,7 +99,7 @@ func (e *end) post(ctx context.Context, wr verbs.SendWR) error {
 // settle waits until at most some requests are in flight.
 func (e *end) settle(ctx context.Context, most int) error {
 	for ; e.sending > most; e.sending-- {
-		if _, err := e.wait(ctx, e.sendCQ); err != nil {
+		if _, err := e.wait(ctx, e.sendCQ, patience); err != nil {
 			return err
 		}
 	}
@@ -106,7 +108,7 @@ func (e *end) settle(ctx context.Context, most int) error {
 
 // expect waits for the peer's next message, which must be of the given kind and length.
 func (e *end) expect(ctx context.Context, opcode verbs.WCOpcode, length int) error {
-	wc, err := e.wait(ctx, e.recvCQ)
+	wc, err := e.nextMessage(ctx)
 	if err != nil {
 		return err
 	}
@@ -116,8 +118,23 @@ func (e *end) expect(ctx context.Context, opcode verbs.WCOpcode, length int) err
 	return e.postReceive()
 }
 
-func (e *end) wait(ctx context.Context, cq *verbs.CQ) (*verbs.WC, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the peer has been silent for a minute"))
+var errSilence = errors.New("the peer has been silent for a minute")
+
+// nextMessage probes with empty writes while it waits. If one fails, the receives are flushed too.
+func (e *end) nextMessage(ctx context.Context) (*verbs.WC, error) {
+	for range patience / probeEvery {
+		if wc, err := e.wait(ctx, e.recvCQ, probeEvery); !errors.Is(err, errSilence) {
+			return wc, err
+		}
+		if err := e.post(ctx, verbs.SendWR{Opcode: verbs.OpRDMAWrite}); err != nil {
+			return nil, err
+		}
+	}
+	return nil, errSilence
+}
+
+func (e *end) wait(ctx context.Context, cq *verbs.CQ, limit time.Duration) (*verbs.WC, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errSilence)
 	defer cancel()
 	wcs := make([]verbs.WC, 1)
 	if ctx.Err() != nil { // Wait looks at it only when there is nothing to take

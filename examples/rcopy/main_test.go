@@ -141,3 +141,17 @@ func TestALostDaemonIsNotBlamedOnThePeer(t *testing.T) {
 		t.Errorf("the receiver says %q", s.receiver.Written())
 	}
 }
+
+// The sender's daemon sends no word as it dies, and the receiver has nothing to send but its probes.
+func TestALostSenderIsNoticed(t *testing.T) {
+	s := newSite(t)
+	e, err := s.connect(magic, slotSize)
+	rig.Check(t, err)
+	var theirs verbs.RemoteRegion
+	rig.Check(t, theirs.UnmarshalBinary(e.id.PeerParam().PrivateData[len(magic):]))
+	rig.Check(t, e.post(t.Context(), verbs.SendWR{Opcode: verbs.OpRDMAWriteWithImm, SGList: []verbs.SGE{e.data.SGE(0, slotSize)}, Remote: theirs.At(0)}))
+	rig.Check(t, e.expect(t.Context(), verbs.WCRecv, 0))
+	rig.Check(t, s.near.Process.Process.Kill())
+	s.want(s.receiver, 1, "the connection has failed")
+	s.wantFile(nil)
+}
