@@ -240,8 +240,11 @@ func (f *Fabric) leaks() (leaks []string) {
 		note(c.PID, c.PDs, "%s", words.Counted(c.PDs, "protection domain"))
 	}
 	f.closeDevices()
-	for _, c := range f.report().Clients {
-		note(c.PID, 1, "device %s", c.Device)
-	}
+	// A goroutine that is still dialling or accepting may have rdmacm open a device at any time, and that is not the test's.
+	devices.Without(f.running.Socket(), func() {
+		for _, c := range f.report().Clients {
+			note(c.PID, 1, "device %s", c.Device)
+		}
+	})
 	return leaks
 }
