@@ -33,7 +33,22 @@ func Listen(ctx context.Context, addr string, cfg *Config) (*Listener, error) {
 func (l *Listener) Addr() netip.AddrPort { return l.id.LocalAddr() }
 
 // GetRequest waits for a request (rdma_get_request), for the caller to Accept or Reject, and to Close.
+// If the request's device cannot be opened, the request is rejected and the error says why. The listener goes on.
 func (l *Listener) GetRequest(ctx context.Context) (*ID, error) {
+	request, err := l.nextRequest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A wait that is cancelled must lose no request.
+	if err := request.openDevice(context.WithoutCancel(ctx)); err != nil {
+		_ = request.Close()
+		return nil, failed(err, "get request at %v", l.Addr())
+	}
+	return request, nil
+}
+
+// nextRequest returns one that has no device yet. It fails only when the listener or ctx has ended.
+func (l *Listener) nextRequest(ctx context.Context) (*ID, error) {
 	for {
 		request, err := l.id.dequeue()
 		switch {
@@ -49,11 +64,6 @@ func (l *Listener) GetRequest(ctx context.Context) (*ID, error) {
 		case request.Err() != nil: // its sender has given up
 			_ = request.Close()
 		default:
-			// A wait that is cancelled must lose no request.
-			if err := request.openDevice(context.WithoutCancel(ctx)); err != nil {
-				_ = request.Close()
-				return nil, failed(err, "get request at %v", l.Addr())
-			}
 			return request, nil
 		}
 	}

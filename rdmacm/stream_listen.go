@@ -30,7 +30,7 @@ type StreamListener struct {
 // ListenStream listens at "host:port", as [Listen] does. The context bounds only this call.
 //
 // Up to 128 streams are connected ahead of Accept, and further clients wait in Dial. A peer
-// that is not a stream is rejected, with the reason as text in the private data.
+// that is not a stream, or for which there are no resources, is rejected, with the reason as text in the private data.
 func ListenStream(ctx context.Context, addr string, cfg *Config) (*StreamListener, error) {
 	if err := checkStreamConfig(cfg); err != nil {
 		return nil, failed(err, "listen at %q", addr)
@@ -50,7 +50,7 @@ func ListenStream(ctx context.Context, addr string, cfg *Config) (*StreamListene
 
 func (l *StreamListener) takeRequests() {
 	for l.open.Err() == nil {
-		id, err := l.requests.GetRequest(l.open)
+		id, err := l.requests.nextRequest(l.open)
 		if err != nil {
 			select {
 			case l.failures <- err:
@@ -59,7 +59,11 @@ func (l *StreamListener) takeRequests() {
 			continue
 		}
 		c := &Conn{id: id}
-		if c.peerRing, err = parseGreeting(id.PeerParam().PrivateData); err != nil {
+		c.peerRing, err = parseGreeting(id.PeerParam().PrivateData)
+		if err == nil {
+			err = id.openDevice(l.open)
+		}
+		if err != nil { // only the client hears of it, because servers take any error from Accept for the listener's end
 			c.refuse(err)
 		} else if l.takePlace() {
 			l.working.Go(func() { l.admit(c) })
