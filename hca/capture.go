@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 	"slices"
@@ -211,7 +212,11 @@ func (a *adapter) captureCarried(from *queuePair, remote *port, p *qp.Packet) {
 	if to := a.qps[p.DestQPN]; to != nil && to.port == remote && barred(from, to) == nil {
 		receiver = to.client.user
 	}
-	a.captureLocal(a.tap(from.client.user, receiver), wire.Envelope{Source: from.port.address, Destination: remote.address}, from.run(p))
+	e := wire.Envelope{Source: from.port.address, Destination: remote.address, TTL: from.machine.Attr().AV.GRH.HopLimit}
+	if p.Address != nil {
+		e.TTL = p.Address.GRH.HopLimit
+	}
+	a.captureLocal(a.tap(from.client.user, receiver), e, from.run(p))
 }
 
 // captureLocal records a run that touches no wire, as the RoCEv2 packets that it stands for.
@@ -219,7 +224,7 @@ func (a *adapter) captureLocal(tap udp.Tap, e wire.Envelope, r *udp.Run) {
 	if tap == nil {
 		return
 	}
-	if e.SourcePort, e.TTL = udp.FirstSourcePort, udp.Hops; e.Source.Is4() != e.Destination.Is4() {
+	if e.SourcePort, e.TTL = udp.FirstSourcePort, cmp.Or(e.TTL, udp.Hops); e.Source.Is4() != e.Destination.Is4() {
 		e.Source = netip.AddrFrom16(e.Source.As16()) // only an IPv6 header holds both kinds
 	}
 	var packets [][]byte

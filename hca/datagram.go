@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -106,7 +107,7 @@ func (a *adapter) carryDatagram(from *queuePair, p *qp.Packet) (copies int) {
 // putGRH writes what the receiver of a datagram from p finds before its payload.
 func (p *port) putGRH(b *[ib.GRHSize]byte, av *ib.AHAttr, size int) {
 	if to := wire.Address(av.GRH.DGID); p.link != nil && to.Is4() == p.address.Is4() {
-		(&wire.Envelope{Source: p.address, Destination: to, TOS: av.GRH.TrafficClass, TTL: udp.Hops}).PutGRH(b, size)
+		(&wire.Envelope{Source: p.address, Destination: to, TOS: av.GRH.TrafficClass, TTL: cmp.Or(av.GRH.HopLimit, udp.Hops)}).PutGRH(b, size)
 		return
 	}
 	(&wire.GRH{

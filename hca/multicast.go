@@ -102,7 +102,7 @@ func (a *adapter) carryToGroup(from *queuePair, p *qp.Packet) (copies int) {
 	members, address := a.groups[port.group(av.GRH.DGID, av.DLID)], wire.Address(av.GRH.DGID)
 	switch {
 	case port.link != nil && address.Is4() == port.address.Is4():
-		if !a.keptFrom(nil, from, p) && !a.transmit(from, udp.Route{Peer: address, TOS: av.GRH.TrafficClass}, p) || !port.up {
+		if !a.keptFrom(nil, from, p) && !a.transmit(from, udp.RouteFor(address, &av.GRH), p) || !port.up {
 			return 1
 		}
 	case len(members) > 0:

@@ -147,7 +147,7 @@ func (a *adapter) locateByAddress(from *port, av *ib.AHAttr) destination {
 		return nowhere("GID %v cannot be reached from GID %v: both must be IPv4 addresses or both IPv6; start both daemons with --listen",
 			av.GRH.DGID, from.gids[0])
 	}
-	return destination{far: udp.Route{Peer: address, TOS: av.GRH.TrafficClass}}
+	return destination{far: udp.RouteFor(address, &av.GRH)}
 }
 
 func (a *adapter) portAt(address netip.Addr) *port {

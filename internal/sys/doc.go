@@ -53,7 +53,7 @@ type Datagram struct {
 	Data     []byte
 	Peer     netip.AddrPort
 	Segment  int
-	TOS, TTL uint8 // TTL is only received
+	TOS, TTL uint8 // a TTL of 0 sends the socket's own
 }
 
 // MailbagSize is the most datagrams that one call of a Mailbag moves.
@@ -64,5 +64,6 @@ type Bounce struct {
 	Peer     netip.Addr
 	Errno    syscall.Errno
 	Filtered bool   // a firewall says that it refused it
+	Expired  bool   // a router says that its TTL ran out
 	Data     []byte // its first bytes
 }

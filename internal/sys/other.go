@@ -66,6 +66,10 @@ func (FD) NextBounce([]byte) (Bounce, bool)              { return Bounce{}, fals
 func (*Mailbag) Send(FD, int, []Datagram) (int, error)   { return 0, ErrNotLinux }
 func (*Mailbag) Receive(FD, []Datagram) int              { return 0 }
 
+func NewSignalSocket() (r, w FD, err error)            { return NoFD, NoFD, ErrNotLinux }
+func MaxOpenFiles() int                                { return 0 }
+func CheckRoute(netip.Addr, int, netip.AddrPort) error { return ErrNotLinux }
+
 func (FD) Inherit(string) *os.File { return nil }
 
 var InfoSignal = os.Interrupt

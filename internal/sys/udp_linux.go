@@ -95,6 +95,20 @@ func OpenReceiver(at netip.AddrPort, link int, shared bool) (FD, error) {
 	return fd, nil
 }
 
+// CheckRoute returns the kernel's error if it has no route from one of the machine's addresses to a peer. It sends nothing.
+func CheckRoute(from netip.Addr, link int, to netip.AddrPort) error {
+	fd, err := openUDP(netip.AddrPortFrom(from, 0), link, nil, nil, nil)
+	if err != nil {
+		return err
+	}
+	defer fd.Close()
+	var address unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port()), ZoneId: uint32(link)}
+	if to.Addr().Is4() {
+		address = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	return os.NewSyscallError("connect", unix.Connect(int(fd), address))
+}
+
 // Overflows returns how often the kernel has dropped something for this socket: for lack of room, or by its filter.
 func (fd FD) Overflows() uint64 {
 	var info [unix.SK_MEMINFO_VARS]uint32
@@ -121,10 +135,12 @@ func (fd FD) NextBounce(buffer []byte) (Bounce, bool) {
 		switch from := from.(type) {
 		case *unix.SockaddrInet4:
 			const unreachable, netProhibited, hostProhibited, filtered = 3, 9, 10, 13
-			b.Peer = netip.AddrFrom4(from.Addr)
+			const timeExceeded = 11
+			b.Peer, b.Expired = netip.AddrFrom4(from.Addr), e.Type == timeExceeded
 			b.Filtered = e.Type == unreachable && (e.Code == netProhibited || e.Code == hostProhibited || e.Code == filtered)
 		case *unix.SockaddrInet6:
-			b.Peer, b.Filtered = netip.AddrFrom16(from.Addr), b.Errno == unix.EACCES
+			const timeExceeded = 3
+			b.Peer, b.Filtered, b.Expired = netip.AddrFrom16(from.Addr), b.Errno == unix.EACCES, e.Type == timeExceeded
 		}
 		if e.Origin != unix.SO_EE_ORIGIN_LOCAL { // the call that caused one of those has failed with it
 			return b, true
@@ -169,9 +185,9 @@ func (m *Mailbag) Send(fd FD, link int, datagrams []Datagram) (int, error) {
 	datagrams, m.linked = datagrams[:min(len(datagrams), MailbagSize)], 0
 	for i := range datagrams {
 		d, s := &datagrams[i], &m.slots[i]
-		control, level, tos := s.control[:0], unix.SOL_IPV6, unix.IPV6_TCLASS
+		control, level, tos, ttl := s.control[:0], unix.SOL_IPV6, unix.IPV6_TCLASS, unix.IPV6_HOPLIMIT
 		if d.Peer.Addr().Is4() {
-			level, tos = unix.SOL_IP, unix.IP_TOS
+			level, tos, ttl = unix.SOL_IP, unix.IP_TOS, unix.IP_TTL
 		}
 		if d.Segment != 0 {
 			control = appendControl(control, unix.SOL_UDP, unix.UDP_SEGMENT, 2)
@@ -180,6 +196,10 @@ func (m *Mailbag) Send(fd FD, link int, datagrams []Datagram) (int, error) {
 		if d.TOS != 0 {
 			control = appendControl(control, level, tos, 4)
 			binary.NativeEndian.PutUint32(control[len(control)-8:], uint32(d.TOS))
+		}
+		if d.TTL != 0 {
+			control = appendControl(control, level, ttl, 4)
+			binary.NativeEndian.PutUint32(control[len(control)-8:], uint32(d.TTL))
 		}
 		m.link(i, d.Data, s.setName(d.Peer, link), len(control))
 	}

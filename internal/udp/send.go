@@ -1,12 +1,14 @@
 package udp
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
 	"syscall"
 	"time"
 
+	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/wire"
 )
@@ -29,6 +31,12 @@ const Hops = 64
 type Route struct {
 	Peer netip.Addr
 	TOS  uint8
+	TTL  uint8 // 0 for the system's default
+}
+
+// RouteFor returns the route of the packets that an address vector sends to peer.
+func RouteFor(peer netip.Addr, grh *ib.GlobalRoute) Route {
+	return Route{Peer: peer, TOS: grh.TrafficClass, TTL: grh.HopLimit}
 }
 
 // Tap sees each packet that is queued.
@@ -88,7 +96,7 @@ func (l *Link) Send(now time.Duration, to Route, r *Run, tap Tap) error {
 
 func (l *Link) address(to Route, destQPN uint32) *wire.Envelope {
 	l.envelope = wire.Envelope{
-		Source: l.Address, Destination: to.Peer, SourcePort: FirstSourcePort + uint16(destQPN%SourcePorts), TOS: to.TOS, TTL: Hops,
+		Source: l.Address, Destination: to.Peer, SourcePort: FirstSourcePort + uint16(destQPN%SourcePorts), TOS: to.TOS, TTL: cmp.Or(to.TTL, Hops),
 	}
 	return &l.envelope
 }
@@ -98,7 +106,7 @@ func (l *Link) pack(to Route, destQPN uint32, packet []byte) uint16 {
 	if last := len(l.parcels) - 1; last >= 0 && !l.unbatched {
 		p, d := &l.parcels[last], &l.datagrams[last]
 		segment := len(d.Data) / p.count
-		if !p.sealed && p.destQPN == destQPN && d.Peer.Addr() == to.Peer && d.TOS == to.TOS &&
+		if !p.sealed && p.destQPN == destQPN && d.Peer.Addr() == to.Peer && d.TOS == to.TOS && d.TTL == to.TTL &&
 			len(packet) <= segment && p.count < maxSegments && len(d.Data)+len(packet) <= maxBatchSize {
 			d.Data, d.Segment = d.Data[:len(d.Data)+len(packet)], segment
 			p.count, p.sealed = p.count+1, len(packet) < segment
@@ -106,7 +114,7 @@ func (l *Link) pack(to Route, destQPN uint32, packet []byte) uint16 {
 		}
 	}
 	l.parcels = append(l.parcels, parcel{destQPN: destQPN, count: 1})
-	l.datagrams = append(l.datagrams, sys.Datagram{Data: packet, Peer: netip.AddrPortFrom(to.Peer, wire.UDPPort), TOS: to.TOS})
+	l.datagrams = append(l.datagrams, sys.Datagram{Data: packet, Peer: netip.AddrPortFrom(to.Peer, wire.UDPPort), TOS: to.TOS, TTL: to.TTL})
 	return 0
 }
 
@@ -147,10 +155,10 @@ func isFull(err error) bool { return errors.Is(err, syscall.EAGAIN) || errors.Is
 // device that computes no checksums. If it takes those, no more batches are made.
 func (l *Link) sendApart(i int, tooLong bool) {
 	whole, destQPN := l.datagrams[i], l.parcels[i].destQPN
-	e, took := l.address(Route{whole.Peer.Addr(), whole.TOS}, destQPN), true
+	e, took := l.address(Route{whole.Peer.Addr(), whole.TOS, whole.TTL}, destQPN), true
 	for packet := range slices.Chunk(whole.Data, whole.Segment) {
 		l.icrc.Seal(e, packet)
-		alone := [1]sys.Datagram{{Data: packet, Peer: whole.Peer, TOS: whole.TOS}}
+		alone := [1]sys.Datagram{{Data: packet, Peer: whole.Peer, TOS: whole.TOS, TTL: whole.TTL}}
 		if _, err := l.bag.Send(l.senders[destQPN%SourcePorts], l.Index, alone[:]); err != nil {
 			l.failed(&alone[0], 1, err)
 			took = false

@@ -57,10 +57,22 @@ func (l *Link) note(b sys.Bounce) {
 	l.troubles = append(l.troubles, t)
 }
 
+// CheckRoute fails with ENETUNREACH if this machine has no route from the link's address to a peer.
+func (l *Link) CheckRoute(peer netip.Addr) error {
+	err := sys.CheckRoute(l.Address, l.Index, netip.AddrPortFrom(peer, wire.UDPPort))
+	switch errno := errs.Errno(err); errno {
+	case syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.EACCES, syscall.EINVAL: // no route, or one that is unreachable, prohibit or blackhole
+		return errs.New(syscall.ENETUNREACH, "%s", l.describe(sys.Bounce{Peer: peer, Errno: errno}))
+	}
+	return nil // the first packet will tell
+}
+
 func (l *Link) describe(b sys.Bounce) string {
 	switch {
 	case b.Filtered:
 		return fmt.Sprintf("a firewall on the way to %v rejects UDP port %d; open that port in both directions", b.Peer, wire.UDPPort)
+	case b.Expired:
+		return fmt.Sprintf("the packet's TTL ran out on the way to %v; raise the hop limit of its address vector", b.Peer)
 	case b.Errno == syscall.ECONNREFUSED:
 		return fmt.Sprintf("nothing listens at %v on UDP port %d, or a firewall there rejects it; start \"hcad --listen %v\" there",
 			b.Peer, wire.UDPPort, b.Peer)

@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"slices"
@@ -85,9 +86,10 @@ const ipv4At, identificationAt, checksumAt = 20, 24, 30
 
 func isIPv4(gid verbs.GID) bool { return netip.AddrFrom16(gid).Is4In6() }
 
-// ipHeader returns those bytes for a packet of size bytes. The route's flow label and hop limit do not travel.
+// ipHeader returns those bytes for a packet of size bytes. The route's flow label does not travel.
 func ipHeader(source verbs.GID, route verbs.GlobalRoute, size int) []byte {
-	const ip, udp, dontFragment, ttl, protocolUDP = 20, 8, 0x40, 64, 17
+	const ip, udp, dontFragment, protocolUDP = 20, 8, 0x40, 17
+	ttl := cmp.Or(route.HopLimit, 64)
 	if !isIPv4(source) {
 		header := binary.BigEndian.AppendUint32(nil, 6<<28|uint32(route.TrafficClass)<<20)
 		return slices.Concat(binary.BigEndian.AppendUint16(header, uint16(udp+size)), []byte{protocolUDP, ttl}, source[:], route.DGID[:])
