@@ -1,7 +1,6 @@
 package hca
 
 import (
-	"cmp"
 	"os"
 	"syscall"
 
@@ -19,9 +18,7 @@ type channel struct {
 }
 
 func (cl *client) createChannel(c *call, _ nothing) error {
-	err := cmp.Or(checkCount("completion channels", len(cl.channels), maxChannels),
-		checkCount("completion channels for one user", cl.user.channels, maxUserChannels))
-	if err != nil {
+	if err := cl.adapter.admitChannel(cl.user); err != nil {
 		return err
 	}
 	r, w, own, err := signalPipe()

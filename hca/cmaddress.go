@@ -1,6 +1,7 @@
 package hca
 
 import (
+	"errors"
 	"hash/crc32"
 	"net/netip"
 	"slices"
@@ -93,8 +94,11 @@ func (ch *cmChannel) bind(c *call, request ctl.CMAddress) error {
 	case address.Port() != 0 && address.Port() < firstUnprivileged && ch.session.peer.UID != 0:
 		return errs.New(syscall.EACCES, "port %d needs root, as it does on hardware; choose one from %d", address.Port(), firstUnprivileged)
 	}
+	if !id.librdmacm && !address.Addr().IsUnspecified() {
+		_ = id.SetAFOnly(true) // so that an IPv6 address leaves 0.0.0.0 free; Bind refuses the same states
+	}
 	if err := id.Bind(address); err != nil {
-		return err
+		return id.portError(err)
 	}
 	// As on Linux, a loopback address names no RoCE port that is elsewhere. libfabric would tell its peers to connect to it.
 	elsewhere := p.link != nil && address.Addr().IsLoopback() && address.Addr() != p.address
@@ -102,6 +106,14 @@ func (ch *cmChannel) bind(c *call, request ctl.CMAddress) error {
 		id.Path.Port = &p.manager
 	}
 	return c.reply(id.Route())
+}
+
+// portError gives a conflict over a port the errno that id's user expects.
+func (id *cmID) portError(err error) error {
+	if id.librdmacm && errors.Is(err, cm.ErrWildcardInUse) {
+		return errs.New(syscall.EADDRNOTAVAIL, "%v", err)
+	}
+	return err
 }
 
 func (ch *cmChannel) resolve(c *call, request ctl.CMAddress) error {
@@ -125,6 +137,9 @@ func (ch *cmChannel) resolve(c *call, request ctl.CMAddress) error {
 	}
 	if err != nil {
 		return err
+	}
+	if id.librdmacm {
+		id.raise(ctl.CMEvent{Type: ctl.CMAddrResolved}, nil)
 	}
 	return c.reply(id.Route())
 }
@@ -174,6 +189,11 @@ func (a *adapter) findPath(id *cm.ID, address netip.Addr) (source netip.Addr, pa
 	default:
 		if id.Path.Port == nil || from.link == nil || from.address.Is4() != address.Is4() {
 			if from, err = a.portTowards(address, int64(id.Device)); err != nil {
+				return source, path, err
+			}
+		}
+		if !address.IsMulticast() { // a group is joined on the port's own interface, with no route
+			if err := from.link.CheckRoute(address); err != nil {
 				return source, path, err
 			}
 		}

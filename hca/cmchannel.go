@@ -19,17 +19,25 @@ type cmChannel struct {
 	session *session
 	ids     map[uint32]*cmID
 	queues  map[uint32]*cmQueue
+	raised  uint64 // events so far
+	waiting int    // events in all queues
 }
 
 // cmID is the cm.User of an identifier.
 type cmID struct {
 	*cm.ID
-	channel  *cmChannel
-	queue    *cmQueue
-	handle   uint32
-	listener uint32     // of a request
-	qp       *queuePair // from its connecting or accepting on
-	timer    timer
+	channel *cmChannel
+	queue   *cmQueue
+	handle  uint32
+	qp      *queuePair // for the daemon to move, from its connecting or accepting on
+	timer   timer
+	events  []*cmEvent // that wait in its queue, oldest first
+
+	listener *cmID              // of a request, until the user has heard of it
+	unheard  map[*cmID]struct{} // a listener's such requests
+
+	librdmacm bool // see ctl.CMCreate
+	muted     bool // it is a request of librdmacm's that has not been accepted
 }
 
 func (s *session) openCM(c *call, _ nothing) error {
@@ -48,24 +56,27 @@ func (s *session) openCM(c *call, _ nothing) error {
 
 // close takes leave of every peer, as the kernel does for a process that has died.
 func (ch *cmChannel) close() {
-	for _, id := range ch.ids {
-		id.Destroy(ch.session.adapter.now)
+	for handle := range ch.queues {
+		ch.closeQueue(handle)
 	}
-	for _, q := range ch.queues {
-		q.pipe.Close()
-	}
-	ch.ids, ch.queues = nil, nil
 }
 
 func (ch *cmChannel) newID(queue *cmQueue) *cmID {
 	a := ch.session.adapter
-	id := &cmID{channel: ch, queue: queue, handle: a.newHandle()}
+	id := &cmID{channel: ch, handle: a.newHandle()}
+	id.moveTo(queue)
 	id.timer.fire = func() { id.HandleTimeout(a.now) }
 	ch.ids[id.handle] = id
 	return id
 }
 
-func (ch *cmChannel) id(handle uint32) (*cmID, error) { return lookup(ch.ids, "identifier", handle) }
+// id gives ENOENT for an unknown identifier, as Linux does in every call.
+func (ch *cmChannel) id(handle uint32) (*cmID, error) {
+	if id := ch.ids[handle]; id != nil {
+		return id, nil
+	}
+	return nil, errs.New(syscall.ENOENT, "there is no identifier %d; it or its event channel has been destroyed", handle)
+}
 
 func (ch *cmChannel) create(c *call, request ctl.CMCreate) error {
 	a := ch.session.adapter
@@ -83,6 +94,7 @@ func (ch *cmChannel) create(c *call, request ctl.CMCreate) error {
 		return err
 	}
 	id := ch.newID(queue)
+	id.librdmacm = request.Librdmacm
 	id.ID = a.manager.NewID(request.Space, ch.session.host.index, int(request.Device), id)
 	return c.reply(ctl.Handle{Handle: id.handle})
 }
@@ -92,19 +104,30 @@ func (ch *cmChannel) destroy(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	id.forget()
-	for _, e := range id.queue.take(id.handle) {
-		if unheard := ch.ids[e.ID]; unheard != nil {
-			unheard.forget()
-		}
+	ids, events := id.family()
+	level := id.queue.remove(events...)
+	for _, member := range ids {
+		member.forget()
 	}
-	return c.reply()
+	return c.reply(level)
 }
 
+// forget ends an identifier whose events have left its queue, or go with that.
 func (id *cmID) forget() {
-	id.Destroy(id.channel.session.adapter.now)
-	id.qp = nil
-	delete(id.channel.ids, id.handle)
+	ch := id.channel
+	id.Destroy(ch.session.adapter.now)
+	id.leaveListener()
+	ch.waiting -= len(id.events)
+	delete(id.queue.ids, id)
+	delete(ch.ids, id.handle)
+	id.qp, id.events = nil, nil
+}
+
+func (id *cmID) leaveListener() {
+	if id.listener != nil {
+		delete(id.listener.unheard, id)
+		id.listener = nil
+	}
 }
 
 // act runs a call that has no result.
@@ -120,7 +143,19 @@ func (ch *cmChannel) act(c *call, handle uint32, do func(id *cmID, now time.Dura
 }
 
 func (ch *cmChannel) listen(c *call, request ctl.Handle) error {
-	return ch.act(c, request.Handle, func(id *cmID, _ time.Duration) error { return id.Listen() })
+	return ch.act(c, request.Handle, func(id *cmID, _ time.Duration) error { return id.portError(id.Listen()) })
+}
+
+func (ch *cmChannel) setOption(c *call, request ctl.CMOption) error {
+	return ch.act(c, request.ID, func(id *cmID, _ time.Duration) error {
+		switch request.Name {
+		case ctl.CMReuseAddr:
+			return id.SetReuse(request.On)
+		case ctl.CMAFOnly:
+			return id.SetAFOnly(request.On)
+		}
+		return errs.Invalid("there is no option %d", request.Name)
+	})
 }
 
 func (ch *cmChannel) disconnect(c *call, request ctl.Handle) error {
@@ -128,13 +163,17 @@ func (ch *cmChannel) disconnect(c *call, request ctl.Handle) error {
 }
 
 func (ch *cmChannel) reject(c *call, request ctl.CMOffer) error {
-	return ch.act(c, request.ID, func(id *cmID, now time.Duration) error { return id.Reject(now, &request.Param) })
+	reason := uint16(cm.ReasonConsumer)
+	if request.RefuseECE {
+		reason = cm.ReasonECE
+	}
+	return ch.act(c, request.ID, func(id *cmID, now time.Duration) error { return id.Reject(now, &request.Param, reason) })
 }
 
 func (ch *cmChannel) connect(c *call, request ctl.CMOffer) error {
 	return ch.act(c, request.ID, func(id *cmID, now time.Duration) error {
 		if id.Space == ctl.SpaceUDP { // a lookup needs no queue pair
-			return id.Connect(now, &request.Param, false)
+			return id.Connect(now, &request.Param)
 		}
 		return id.offer(now, &request, id.Connect)
 	})
@@ -145,7 +184,7 @@ func (ch *cmChannel) accept(c *call, request ctl.CMOffer) error {
 }
 
 // offer connects or accepts, and changes nothing if that fails.
-func (id *cmID) offer(now time.Duration, request *ctl.CMOffer, step func(time.Duration, *ctl.CMParam, bool) error) (err error) {
+func (id *cmID) offer(now time.Duration, request *ctl.CMOffer, step func(time.Duration, *ctl.CMParam) error) (err error) {
 	const longestTimeout = 31
 	if err := checkRange("the acknowledgement time-out", int64(request.AckTimeout), 0, longestTimeout); err != nil {
 		return err
@@ -155,17 +194,20 @@ func (id *cmID) offer(now time.Duration, request *ctl.CMOffer, step func(time.Du
 	switch s := id.channel.session; {
 	case !request.Manual:
 		if err = id.tie(p.QPN); err == nil {
-			err = step(now, p, id.qp.srq != nil)
+			p.SRQ = id.qp.srq != nil
+			err = step(now, p)
 		}
 	case s.adapter.qps[p.QPN] != nil && s.adapter.qps[p.QPN].client.user != s.user: // whose connection would look stale
 		err = errs.Invalid("qp %v is not yours", p.QPN)
 	default:
-		err = step(now, p, request.SRQ)
+		err = step(now, p)
 	}
 	if err != nil {
 		id.qp, id.Options = oldQP, oldOptions
+		return err
 	}
-	return err
+	id.muted = false
+	return nil
 }
 
 // tie gives id a queue pair for the daemon to move.
@@ -212,21 +254,28 @@ func (ch *cmChannel) qpAttr(c *call, request ctl.CMQPQuery) error {
 // The methods below make a cmID the cm.User of its identifier.
 
 func (id *cmID) Notify(e ctl.CMEvent, why error) {
-	if e.ID = id.handle; e.Type == ctl.CMConnectRequest {
-		e.Listener = id.listener
-	}
-	if id.queue.push(cmEvent{e, why}); why != nil {
+	if why != nil {
 		id.channel.session.explain(ctl.FailedCM, why.Error())
 	}
+	if e.Type == ctl.CMConnectRequest {
+		e.Listener = id.listener.handle
+	} else if id.muted {
+		return
+	}
+	id.raise(e, why)
 }
 
 func (id *cmID) Admit(request *cm.ID) cm.User {
 	// Requests that their senders have withdrawn no longer count in the backlog, and still wait here.
-	if ch := id.channel; len(ch.ids) >= maxCMIDs || len(id.queue.events) >= 4*cm.Backlog {
+	if len(id.channel.ids) >= maxCMIDs || len(id.unheard) >= 2*cm.Backlog {
 		return nil
 	}
 	child := id.channel.newID(id.queue)
-	child.ID, child.listener = request, id.handle
+	child.ID, child.listener, child.librdmacm, child.muted = request, id, id.librdmacm, id.librdmacm
+	if id.unheard == nil {
+		id.unheard = map[*cmID]struct{}{}
+	}
+	id.unheard[child] = struct{}{}
 	return child
 }
 

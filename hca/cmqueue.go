@@ -1,6 +1,9 @@
 package hca
 
 import (
+	"cmp"
+	"container/list"
+	"errors"
 	"slices"
 	"syscall"
 
@@ -9,65 +12,93 @@ import (
 	"github.com/softhca/softhca/internal/sys"
 )
 
-const (
-	// maxCMQueues is what a process with the usual limit on open files could use.
-	maxCMQueues = 1024
-	// maxCMEvents bounds what a client can make wait by posting.
-	maxCMEvents = 4 * maxCMIDs
-)
+// maxCMPosts bounds the events that a client can make wait on one identifier by posting them.
+const maxCMPosts = 1024
+
+// maxCMEvents bounds them for all of its identifiers together.
+const maxCMEvents = 4 * maxCMIDs
 
 // cmQueue holds the events of some identifiers: it is an event channel of rdma_cm. That with handle 0 comes with the session's.
+//
+// The client's socket gets a word when the queue stops being empty. The reply to the call that empties it again tells
+// the client to take that word out. A waiter only peeks at it, so one that is cancelled or interrupted hides no event.
 type cmQueue struct {
-	pipe   sys.FD
-	events []cmEvent
-	rung   bool // the pipe holds a word
+	socket sys.FD
+	ids    map[*cmID]struct{}
+	events list.List // of *cmEvent, oldest first
 }
 
 type cmEvent struct {
 	ctl.CMEvent
-	why error
+	why   error
+	id    *cmID
+	order uint64 // within its session
+	place *list.Element
 }
 
-func (q *cmQueue) push(events ...cmEvent) {
-	if q.events = append(q.events, events...); !q.rung && len(q.events) > 0 {
-		q.rung = true
-		q.pipe.Signal(1)
+func (q *cmQueue) push(e *cmEvent) {
+	if q.events.Len() == 0 {
+		q.socket.Signal(1)
 	}
+	e.place = q.events.PushBack(e)
 }
 
-// take removes the events of an identifier, with a listener's requests of which its user has not heard.
-func (q *cmQueue) take(handle uint32) (taken []cmEvent) {
-	theirs := map[uint32]bool{handle: true}
-	q.events = slices.DeleteFunc(q.events, func(e cmEvent) bool {
-		if e.Listener == handle || theirs[e.ID] {
-			theirs[e.ID], taken = true, append(taken, e)
-		}
-		return theirs[e.ID]
-	})
-	if q.rung && len(q.events) == 0 {
-		q.rung = !unsignal(q.pipe) // or else the client has the word, and is about to ask
+// remove takes events out of the queue, and leaves them with their identifiers.
+func (q *cmQueue) remove(events ...*cmEvent) ctl.CMLevel {
+	for _, e := range events {
+		q.events.Remove(e.place)
 	}
-	return taken
+	return ctl.CMLevel{Emptied: len(events) > 0 && q.events.Len() == 0}
+}
+
+func (id *cmID) raise(event ctl.CMEvent, why error) {
+	ch := id.channel
+	ch.raised++
+	ch.waiting++
+	event.ID = id.handle
+	e := &cmEvent{CMEvent: event, why: why, id: id, order: ch.raised}
+	id.events = append(id.events, e)
+	id.queue.push(e)
+}
+
+// family returns id with the requests of which its user has not heard. Those move and end with their listener.
+func (id *cmID) family() (ids []*cmID, events []*cmEvent) {
+	ids, events = []*cmID{id}, slices.Clone(id.events)
+	for request := range id.unheard {
+		ids, events = append(ids, request), append(events, request.events...)
+	}
+	return ids, events
+}
+
+func (id *cmID) moveTo(q *cmQueue) {
+	if id.queue != nil {
+		delete(id.queue.ids, id)
+	}
+	id.queue, q.ids[id] = q, struct{}{}
 }
 
 func (ch *cmChannel) queue(handle uint32) (*cmQueue, error) {
-	return lookup(ch.queues, "event channel", handle)
+	if q := ch.queues[handle]; q != nil {
+		return q, nil
+	}
+	return nil, errs.New(syscall.EBADF, "there is no event channel %d; it may have been destroyed", handle)
 }
 
-// newQueue returns the reading end of its pipe.
+// newQueue returns the client's end of its socket.
 func (ch *cmChannel) newQueue(handle uint32) (sys.FD, error) {
-	r, w, err := sys.NewPipe()
-	if err != nil {
-		return sys.NoFD, errs.New(err, "the daemon is out of resources: %v", err)
+	if err := ch.session.adapter.admitChannel(ch.session.user); err != nil {
+		return sys.NoFD, err
 	}
-	ch.queues[handle] = &cmQueue{pipe: w}
+	r, w, err := sys.NewSignalSocket()
+	if err != nil {
+		return sys.NoFD, err
+	}
+	ch.session.user.channels++
+	ch.queues[handle] = &cmQueue{socket: w, ids: map[*cmID]struct{}{}}
 	return r, nil
 }
 
 func (ch *cmChannel) addQueue(c *call, _ nothing) error {
-	if err := checkCount("event channels", len(ch.queues)-1, maxCMQueues); err != nil {
-		return err
-	}
 	handle := ch.session.adapter.newHandle()
 	r, err := ch.newQueue(handle)
 	if err != nil {
@@ -77,20 +108,23 @@ func (ch *cmChannel) addQueue(c *call, _ nothing) error {
 	return c.replyWith([]sys.FD{r}, ctl.Handle{Handle: handle})
 }
 
-// removeQueue takes its identifiers with it, as closing a channel's descriptor does.
 func (ch *cmChannel) removeQueue(c *call, request ctl.Handle) error {
-	q, err := ch.queue(request.Handle)
-	if err != nil {
+	if _, err := ch.queue(request.Handle); err != nil {
 		return err
 	}
-	for _, id := range ch.ids {
-		if id.queue == q {
-			id.forget()
-		}
-	}
-	q.pipe.Close()
-	delete(ch.queues, request.Handle)
+	ch.closeQueue(request.Handle)
 	return c.reply()
+}
+
+// closeQueue takes its identifiers with it, as closing a channel's descriptor does.
+func (ch *cmChannel) closeQueue(handle uint32) {
+	q := ch.queues[handle]
+	for id := range q.ids {
+		id.forget()
+	}
+	q.socket.Close()
+	ch.session.user.channels--
+	delete(ch.queues, handle)
 }
 
 func (ch *cmChannel) nextEvent(c *call, request ctl.Handle) error {
@@ -98,17 +132,39 @@ func (ch *cmChannel) nextEvent(c *call, request ctl.Handle) error {
 	if err != nil {
 		return err
 	}
-	if q.rung = false; len(q.events) == 0 {
+	if q.events.Len() == 0 {
 		return c.reply(ctl.CMEvent{})
 	}
-	e := q.events[0]
-	q.events = q.events[1:]
-	q.push()
+	e, _ := q.events.Front().Value.(*cmEvent)
+	e.CMLevel = q.remove(e)
+	e.id.events = slices.Delete(e.id.events, 0, 1)
+	ch.waiting--
+	switch e.Type {
+	case ctl.CMConnectRequest:
+		e.id.leaveListener()
+	case ctl.CMConnectResponse:
+		e.confirm()
+	}
 	var words ctl.Text
 	if e.why != nil {
 		words = ctl.Text(e.why.Error())
 	}
 	return c.reply(e.CMEvent, words)
+}
+
+// confirm completes a connection at the moment when its client reads the reply, as librdmacm does in rdma_get_cm_event.
+// If that cannot be done, the event stays a CONNECT_RESPONSE. Its status then says why, unless a later event does.
+func (e *cmEvent) confirm() {
+	if e.id.qp == nil {
+		return
+	}
+	switch err := e.id.Confirm(); {
+	case err == nil:
+		e.Type = ctl.CMEstablished
+	case !errors.Is(err, syscall.ECONNABORTED):
+		e.Status, e.why = -int32(errs.Errno(err)), err
+		e.id.channel.session.explain(ctl.FailedCM, err.Error())
+	}
 }
 
 func (ch *cmChannel) migrate(c *call, request ctl.CMMigrate) error {
@@ -120,28 +176,45 @@ func (ch *cmChannel) migrate(c *call, request ctl.CMMigrate) error {
 	if err != nil {
 		return err
 	}
-	events := id.queue.take(id.handle)
-	for _, e := range events {
-		ch.ids[e.ID].queue = to
+	id.leaveListener()
+	ids, events := id.family()
+	level := id.queue.remove(events...)
+	for _, member := range ids {
+		member.moveTo(to)
 	}
-	id.queue = to
-	to.push(events...)
-	return c.reply()
+	slices.SortFunc(events, func(a, b *cmEvent) int { return cmp.Compare(a.order, b.order) })
+	for _, e := range events {
+		to.push(e)
+	}
+	return c.reply(level)
 }
 
 // post queues an event for a step that needs no message, in order with the identifier's others.
 func (ch *cmChannel) post(c *call, request ctl.CMPost) error {
 	id, err := ch.id(request.ID)
+	switch {
+	case err != nil:
+		return err
+	case len(id.events) >= maxCMPosts:
+		return errs.New(syscall.ENOMEM, "%d of the identifier's events are waiting already; take some", len(id.events))
+	case ch.waiting >= maxCMEvents:
+		return errs.New(syscall.ENOMEM, "%d events are waiting already; take some", ch.waiting)
+	}
+	id.raise(ctl.CMEvent{Type: request.Type, Status: request.Status, Tag: request.Tag}, nil)
+	return c.reply()
+}
+
+// retract takes a posted event back, if it still waits.
+func (ch *cmChannel) retract(c *call, request ctl.CMPost) error {
+	id, err := ch.id(request.ID)
 	if err != nil {
 		return err
 	}
-	waiting := 0
-	for _, q := range ch.queues {
-		waiting += len(q.events)
+	var level ctl.CMLevel
+	if i := slices.IndexFunc(id.events, func(e *cmEvent) bool { return e.Type == request.Type && e.Tag == request.Tag }); i >= 0 {
+		level = id.queue.remove(id.events[i])
+		id.events = slices.Delete(id.events, i, i+1)
+		ch.waiting--
 	}
-	if waiting >= maxCMEvents {
-		return errs.New(syscall.ENOMEM, "%d events are waiting already; take some", waiting)
-	}
-	id.queue.push(cmEvent{CMEvent: ctl.CMEvent{ID: id.handle, Type: request.Type, Status: request.Status}})
-	return c.reply()
+	return c.reply(level)
 }

@@ -66,6 +66,7 @@ func (s *cmScript) queue() uint32 {
 func (s *cmScript) newID() {
 	create(s.script, &s.ids, ctl.OpCMCreate, ctl.CMCreate{
 		Device: pick[int64](s.script, ctl.AnyDevice, 0), Space: pick(s.script, ctl.SpaceTCP, ctl.SpaceTCP, ctl.SpaceUDP), Queue: s.queue(),
+		Librdmacm: s.rarely(),
 	})
 }
 
@@ -83,7 +84,7 @@ func (s *cmScript) offer(id uint32) ctl.CMOffer {
 	if s.rarely() {
 		*pick(s.script, &p.ResponderResources, &p.InitiatorDepth, &p.RetryCount, &p.RNRRetryCount, &p.PrivateSize) = int64(s.word())
 	}
-	return ctl.CMOffer{ID: id, Param: p, Manual: s.next(3) == 2, SRQ: s.rarely(), TOS: uint8(s.next(256)), AckTimeout: uint8(s.next(33))}
+	return ctl.CMOffer{ID: id, Param: p, Manual: s.next(3) == 2, RefuseECE: s.rarely(), TOS: uint8(s.next(256)), AckTimeout: uint8(s.next(33))}
 }
 
 func (s *cmScript) connectAnew() {
@@ -116,8 +117,10 @@ func (s *cmScript) manage() {
 		s.newID()
 	case ctl.OpCMBind:
 		s.newID()
-		id = pick(s.script, id, s.ids[len(s.ids)-1])
-		s.try(op, s.address(id))
+		id = pick(s.script, id, s.ids[len(s.ids)-1], s.ids[len(s.ids)-1])
+		at := s.address(id)
+		at.Addr.Port = pick(s.script, at.Addr.Port, 0, 0) // the first listeners have the usual one
+		s.try(op, at)
 		s.try(ctl.OpCMListen, id)
 	case ctl.OpCMResolve, ctl.OpCMGroup:
 		s.try(op, s.address(id))
@@ -131,7 +134,9 @@ func (s *cmScript) manage() {
 		}
 	case ctl.OpCMMigrate:
 		s.try(op, ctl.CMMigrate{ID: id, Queue: pick(s.script, s.queues...)})
-	case ctl.OpCMPost:
+	case ctl.OpCMSetOption:
+		s.try(op, ctl.CMOption{ID: id, Name: ctl.CMOptionName(s.next(4)), On: !s.rarely()})
+	case ctl.OpCMPost, ctl.OpCMRetract:
 		s.try(op, ctl.CMPost{ID: id, Type: ctl.CMEventType(s.next(4))}) // not of the kinds that the daemon must be seen to raise
 	case ctl.OpCMQPAttr:
 		s.try(op, ctl.CMQPQuery{ID: id, State: ib.QPState(s.next(5))})

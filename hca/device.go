@@ -20,7 +20,6 @@ const (
 	maxPD          = 1 << 16
 	maxCQ          = 1 << 15
 	maxCQE         = 1 << 18
-	maxChannels    = 256
 	maxQPWR        = 1 << 15
 	maxSGE         = 30
 	maxInline      = 512
@@ -87,7 +86,7 @@ func (s *session) queryDevice(c *call, request ctl.Index) error {
 		MaxCQ: maxCQ, MaxCQE: maxCQE, MaxQP: ring.MaxQPs, MaxQPWR: maxQPWR, MaxSGE: maxSGE, MaxInlineData: maxInline,
 		MaxQPRdAtomic: qp.MaxRdAtomic, AtomicCap: ib.AtomicHCA, MaxRegistered: s.adapter.maxRegistered(),
 		Devices: uint32(len(s.host.devices)), MaxMW: memreg.MaxRegions, MaxAH: maxAH, MaxSRQ: maxSRQ, MaxSRQWR: maxQPWR,
-		MaxCompChannels: maxChannels, MaxMcastGroups: maxMemberships, Slowdown: uint32(s.adapter.config.Slowdown),
+		MaxCompChannels: uint32(s.adapter.maxChannels()), MaxMcastGroups: maxMemberships, Slowdown: uint32(s.adapter.config.Slowdown),
 	}
 	copy(info.Name[:], d.name)
 	copy(info.Host[:], d.host.name)

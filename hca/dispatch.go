@@ -111,6 +111,8 @@ var cmHandlers = map[ctl.Op]handler[*cmChannel]{
 	ctl.OpCMRemoveQueue: decoding((*cmChannel).removeQueue),
 	ctl.OpCMMigrate:     decoding((*cmChannel).migrate),
 	ctl.OpCMPost:        decoding((*cmChannel).post),
+	ctl.OpCMRetract:     decoding((*cmChannel).retract),
+	ctl.OpCMSetOption:   decoding((*cmChannel).setOption),
 	ctl.OpCMEstablish:   decoding((*cmChannel).establish),
 	ctl.OpCMQPAttr:      decoding((*cmChannel).qpAttr),
 	ctl.OpCMDestroy:     decoding((*cmChannel).destroy),

@@ -17,8 +17,7 @@ import (
 
 // What each user may have, over all of their clients. These bound the daemon's descriptors.
 const (
-	maxSessions     = 1024
-	maxUserChannels = 4096
+	maxSessions = 1024
 	// sessionsPerHost are added for each further host of a fabric.
 	sessionsPerHost = 4
 )

@@ -100,7 +100,7 @@ type DeviceInfo struct {
 	MaxAH           int
 	MaxSRQ          int
 	MaxSRQWR        int
-	MaxCompChannels int
+	MaxCompChannels int // of all of a user's processes, with rdma_cm's event channels
 	MaxCQ           int
 	MaxCQE          int
 	MaxQP           int

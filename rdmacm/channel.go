@@ -17,7 +17,7 @@ import (
 type channel struct {
 	asked   site // the socket, as it was given
 	client  *ctl.Client
-	pipe    *os.File
+	signal  *os.File // gets a word whenever events begin to wait
 	devices []verbs.DeviceInfo
 	users   int // guarded by channelsMu
 
@@ -52,7 +52,7 @@ func acquire(ctx context.Context, cfg Config) (*channel, error) {
 	ch = &channel{asked: at, client: client, users: 1, ids: map[uint32]*ID{}}
 	if err := client.During(ctx, ch.open); err != nil {
 		client.Close()
-		_ = ch.pipe.Close()
+		_ = ch.signal.Close()
 		return nil, err
 	}
 	go ch.deliverEvents()
@@ -71,7 +71,7 @@ func (ch *channel) open() (err error) {
 	}
 	fds, err := ch.client.Fetch(ctl.OpCMOpen, nil, 1)
 	if err == nil {
-		ch.pipe = os.NewFile(uintptr(fds[0]), "rdma_cm events")
+		ch.signal = os.NewFile(uintptr(fds[0]), "rdma_cm events")
 	}
 	return err
 }
@@ -86,21 +86,14 @@ func (ch *channel) release() {
 	channelsMu.Unlock()
 	if last {
 		ch.client.Close()
-		_ = ch.pipe.Close()
+		_ = ch.signal.Close()
 	}
 }
 
 func (ch *channel) deliverEvents() {
 	for word := make([]byte, 8); ; {
-		var e ctl.CMEvent
-		var words ctl.Text
-		if _, err := ch.pipe.Read(word); err != nil || ch.client.Call(ctl.OpCMNextEvent, ctl.Handle{}, &e, &words) != nil {
+		if _, err := ch.signal.Read(word); err != nil || ch.deliverWaiting() != nil {
 			break
-		}
-		if e.Type == ctl.CMConnectRequest {
-			ch.deliverRequest(&e)
-		} else if id := ch.find(e.ID); id != nil {
-			id.deliver(&e, string(words))
 		}
 	}
 	<-ch.client.Context().Done()
@@ -108,6 +101,25 @@ func (ch *channel) deliverEvents() {
 	defer ch.mu.Unlock()
 	for _, id := range ch.ids {
 		id.abort(ch.client.Err())
+	}
+}
+
+// deliverWaiting takes events until the queue is empty.
+func (ch *channel) deliverWaiting() error {
+	for {
+		var e ctl.CMEvent
+		var words ctl.Text
+		if err := ch.client.Call(ctl.OpCMNextEvent, ctl.Handle{}, &e, &words); err != nil {
+			return err
+		}
+		if e.Type == ctl.CMConnectRequest {
+			ch.deliverRequest(&e)
+		} else if id := ch.find(e.ID); id != nil {
+			id.deliver(&e, string(words))
+		}
+		if e.Emptied || e.ID == 0 {
+			return nil
+		}
 	}
 }
 

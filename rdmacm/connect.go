@@ -25,6 +25,10 @@ type ConnParam struct {
 	ResponderResources, InitiatorDepth int
 	// RetryCount is that of both queue pairs, and Accept ignores it. RNRRetryCount is that of the peer's.
 	RetryCount, RNRRetryCount int
+	// FlowControl tells the peer that this end's adapter has end-to-end flow control. It changes nothing here.
+	FlowControl bool
+	// SRQ says, in [ID.PeerParam], that the peer's queue pair has a shared receive queue. Connect and Accept ignore it.
+	SRQ bool
 	// QP lets one UD queue pair serve many look-ups: Accept answers with it, in place of the
 	// identifier's own (qp_num). It must be active with [QKey], and stays the caller's.
 	QP *verbs.QP
@@ -35,13 +39,14 @@ func DefaultConnParam() *ConnParam {
 	most := verbs.DefaultConnectConfig()
 	return &ConnParam{
 		ResponderResources: most.MaxDestRdAtomic, InitiatorDepth: most.MaxRdAtomic, RetryCount: most.RetryCount, RNRRetryCount: most.RNRRetry,
+		FlowControl: true,
 	}
 }
 
 func unpackParam(p *ctl.CMParam) ConnParam {
 	return ConnParam{
 		PrivateData: p.PrivateData(), ResponderResources: int(p.ResponderResources), InitiatorDepth: int(p.InitiatorDepth),
-		RetryCount: int(p.RetryCount), RNRRetryCount: int(p.RNRRetryCount),
+		RetryCount: int(p.RetryCount), RNRRetryCount: int(p.RNRRetryCount), FlowControl: p.FlowControl, SRQ: p.SRQ,
 	}
 }
 
@@ -58,7 +63,7 @@ func (id *ID) PeerParam() ConnParam {
 func (id *ID) offer(op ctl.Op, p *ConnParam) error {
 	request := ctl.CMOffer{ID: id.handle, AckTimeout: uint8(id.config.AckTimeout), Param: ctl.CMParam{
 		ResponderResources: int64(p.ResponderResources), InitiatorDepth: int64(p.InitiatorDepth),
-		RetryCount: int64(p.RetryCount), RNRRetryCount: int64(p.RNRRetryCount),
+		RetryCount: int64(p.RetryCount), RNRRetryCount: int64(p.RNRRetryCount), FlowControl: p.FlowControl,
 	}}
 	request.Param.SetPrivate(p.PrivateData)
 	err := id.change(func() error {
@@ -119,6 +124,7 @@ func (id *ID) establish(ctx context.Context, op ctl.Op, p *ConnParam, awaited st
 	case <-id.established:
 	case <-id.done:
 		if !isClosed(id.established) {
+			id.withdraw(id.Err()) // the peer may still wait for this end's confirmation
 			return id.Err()
 		}
 	case <-ctx.Done():
@@ -145,12 +151,24 @@ func (id *ID) Reject(privateData []byte) error {
 	return failed(err, "reject %v", id.RemoteAddr())
 }
 
+var errNoConnections = errs.Invalid("the UDP port space has no connections")
+
 // Disconnect flushes the queue pair's work, and ends the connection (rdma_disconnect). Unless the peer
 // was first, it waits for that to disconnect too, or close. Without an answer it fails, at the
 // latest with ETIMEDOUT after the daemon's --cm-timeout, and the connection has ended all the same.
+//
+// Before the connection is up, it withdraws the attempt or rejects the request, and returns at once.
 func (id *ID) Disconnect(ctx context.Context) error {
-	err := id.change(func() error { return id.call(ctl.OpCMDisconnect, ctl.Handle{Handle: id.handle}) })
-	if err == nil {
+	early := !isClosed(id.established) && id.Err() == nil
+	err := id.change(func() error {
+		if id.config.PortSpace == UDP {
+			return errNoConnections
+		}
+		return id.call(ctl.OpCMDisconnect, ctl.Handle{Handle: id.handle})
+	})
+	if err == nil && early {
+		id.withdraw(errs.New(ErrDisconnected, "this end disconnected before the connection was up"))
+	} else if err == nil {
 		select {
 		case <-id.done:
 			if err = id.Err(); isOrderly(err) {
@@ -168,7 +186,7 @@ func (id *ID) Disconnect(ctx context.Context) error {
 func (id *ID) AwaitTimewait(ctx context.Context) error {
 	const doing = "await the end of timewait"
 	if id.config.PortSpace == UDP {
-		return failed(errs.Invalid("the UDP port space has no connections"), doing)
+		return failed(errNoConnections, doing)
 	}
 	select {
 	case <-id.over:

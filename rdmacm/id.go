@@ -3,8 +3,10 @@ package rdmacm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
 	"sync"
+	"syscall"
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
@@ -75,6 +77,9 @@ func place(ctx context.Context, addr string, cfg *Config, op ctl.Op) (*ID, error
 		if refusal == nil {
 			return id, nil
 		}
+		if errors.Is(refusal, syscall.ENETUNREACH) { // one errno stands for every peer that there is no way to
+			refusal = errs.New(errors.Join(syscall.EHOSTUNREACH, refusal), "%v", refusal)
+		}
 		err = cmp.Or(err, refusal)
 	}
 	_ = id.Close()
@@ -144,6 +149,7 @@ func (id *ID) deliver(e *ctl.CMEvent, words string) {
 	defer id.mu.Unlock()
 	switch {
 	case isClosed(id.over):
+	case e.Type == ctl.CMConnectResponse && e.Status == 0: // the peer has left since its reply, as the next event says
 	case e.Type == ctl.CMTimewaitExit:
 		close(id.over)
 	case e.Type == ctl.CMEstablished:

@@ -56,9 +56,9 @@ func (id *ID) QPAttr(state ib.QPState) (ib.QPAttr, ib.AttrMask, error) {
 }
 
 // ready takes the queue pair to RTS, unless its user will.
-func (id *ID) ready(attr ib.QPAttr) error {
-	if id.agreed = attr; id.Manual {
+func (id *ID) ready() error {
+	if id.Manual {
 		return nil
 	}
-	return id.user.Ready(attr)
+	return id.user.Ready(id.agreed)
 }

@@ -3,6 +3,7 @@ package cm
 import (
 	"cmp"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"syscall"
 	"time"
@@ -50,17 +51,20 @@ func (id *ID) checkAnswer(p *ctl.CMParam, kind wire.CMKind) error {
 }
 
 // offer fills in what a REQ and a REP have in common.
-func (id *ID) offer(m *wire.CM, p *ctl.CMParam, srq bool) {
+func (id *ID) offer(m *wire.CM, p *ctl.CMParam) {
 	id.own = p.QPN
-	m.GUID, m.QPN, m.PSN, m.FlowControl = id.Path.Port.GUID, p.QPN, id.psn, 1
+	m.GUID, m.QPN, m.PSN, m.Vendor, m.Modifier = id.Path.Port.GUID, p.QPN, id.psn, p.ECEVendor, p.ECEOptions
 	m.ResponderResources, m.InitiatorDepth, m.RNRRetryCount = uint8(p.ResponderResources), uint8(p.InitiatorDepth), uint8(min(p.RNRRetryCount, 7))
-	if srq {
+	if p.FlowControl {
+		m.FlowControl = 1
+	}
+	if p.SRQ {
 		m.SRQ = 1
 	}
 }
 
 // Connect asks for a connection or, in the datagram space, looks the service up.
-func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
+func (id *ID) Connect(now time.Duration, p *ctl.CMParam) error {
 	kind, _, _ := id.kinds()
 	if id.state != resolved {
 		return id.wrongState("resolved, and used for one attempt only")
@@ -82,7 +86,7 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 		Private: append(addressing.Append(nil), p.PrivateData()...),
 	}
 	if !id.isLookup() {
-		id.offer(m, p, srq)
+		id.offer(m, p)
 		m.LocalTimeout, m.RemoteTimeout, m.MaxRetries, m.Timeout = responseTimeout, responseTimeout, maxRetries, cmp.Or(id.AckTimeout, ackTimeout)
 		m.TrafficClass = id.TOS
 		m.RetryCount, m.MTU, m.Rate, m.LocalGID, m.RemoteGID = uint8(min(p.RetryCount, 7)), port.MTU, rate10G, port.GID, id.Path.GID
@@ -96,7 +100,7 @@ func (id *ID) Connect(now time.Duration, p *ctl.CMParam, srq bool) error {
 }
 
 // Accept takes a request's queue pair to RTS, and says so to the peer.
-func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
+func (id *ID) Accept(now time.Duration, p *ctl.CMParam) error {
 	_, kind, _ := id.kinds()
 	if err := id.checkAnswer(p, kind); err != nil {
 		return err
@@ -107,13 +111,26 @@ func (id *ID) Accept(now time.Duration, p *ctl.CMParam, srq bool) error {
 	}
 	m := id.message(wire.REP)
 	m.Timeout, m.Private = ackDelay, p.PrivateData()
-	id.offer(&m, p, srq)
-	if err := id.ready(id.attr(&id.request, m.ResponderResources, m.InitiatorDepth)); err != nil {
+	id.offer(&m, p)
+	id.agreed = id.attr(&id.request, m.ResponderResources, m.InitiatorDepth)
+	if err := id.ready(); err != nil {
 		return err
 	}
 	id.claimQP(&id.request)
 	id.ask(now, accepted, m)
 	return nil
+}
+
+// Confirm takes the queue pair of a client who has read the reply to RTS, and says so to the peer.
+// It gives ECONNABORTED if the exchange has ended meanwhile, of which the user has been notified.
+func (id *ID) Confirm() error {
+	if id.state != replied {
+		return errs.New(syscall.ECONNABORTED, "%v has withdrawn", id.Remote)
+	}
+	if err := id.ready(); err != nil {
+		return fmt.Errorf("%v accepted, but this end cannot go on: %w", id.Remote, err)
+	}
+	return id.Establish()
 }
 
 // Establish completes a connection whose user has moved the queue pair, or has seen data arrive before the peer's last word.
@@ -123,7 +140,7 @@ func (id *ID) Establish() error {
 		id.send(id.message(wire.RTU))
 		id.enter(established)
 	case accepted:
-		id.establish(ctl.CMParam{})
+		id.establish()
 	case established:
 		return errs.New(syscall.EISCONN, "the identifier is connected already")
 	default:
@@ -151,12 +168,12 @@ func lookupAnswer(request *wire.CM, status uint16) wire.CM {
 }
 
 // Reject refuses a request.
-func (id *ID) Reject(now time.Duration, p *ctl.CMParam) error {
+func (id *ID) Reject(now time.Duration, p *ctl.CMParam, reason uint16) error {
 	_, _, kind := id.kinds()
 	if err := id.checkAnswer(p, kind); err != nil {
 		return err
 	}
-	id.withdraw(now, ReasonConsumer, p.PrivateData())
+	id.withdraw(now, reason, p.PrivateData())
 	return nil
 }
 
@@ -171,7 +188,12 @@ func (id *ID) withdraw(now time.Duration, reason uint16, private []byte) {
 		return
 	}
 	m := id.message(wire.REJ)
-	if m.Reason, m.Private = reason, private; id.state != asked {
+	m.Reason, m.Private = reason, private
+	switch id.state {
+	case asked:
+	case replied:
+		m.About = wire.AboutREP
+	default:
 		m.About = wire.AboutOther
 	}
 	if reason == ReasonTimeout {
@@ -192,21 +214,26 @@ func (id *ID) flush(why error) {
 var errDisconnected = errs.New(ib.StatusWRFlushErr, "its connection was ended by a call to disconnect")
 
 // Disconnect flushes the queue pair, and ends the connection or answers the peer who has.
+// As on Linux, it sends nothing while the connection is not up yet: the peer learns of that from Destroy.
 func (id *ID) Disconnect(now time.Duration) error {
-	if id.isLookup() || id.state < accepted {
-		return id.wrongState("connected")
+	if id.state == idle || id.state == resolved {
+		return id.wrongState("connecting or connected")
 	}
 	id.flush(errDisconnected)
 	switch id.state {
-	case accepted, replied, established:
-		m := id.message(wire.DREQ)
-		m.Transaction, m.QPN = rand.Uint64(), ib.QPN(id.qp.number)
-		id.ask(now, disconnecting, m)
+	case established:
+		id.askToDisconnect(now)
 	case disconnected:
 		id.send(id.last)
 		id.rest(now, timewait)
 	}
 	return nil
+}
+
+func (id *ID) askToDisconnect(now time.Duration) {
+	m := id.message(wire.DREQ)
+	m.Transaction, m.QPN = rand.Uint64(), ib.QPN(id.qp.number)
+	id.ask(now, disconnecting, m)
 }
 
 // Destroy ends id for its user. It may go on by itself for a while, to take leave of its peer.

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/ctl"
@@ -91,8 +92,31 @@ func TestConnecting(t *testing.T) {
 			p.accept()
 			w.settle()
 			w.wantSent("REQ REP REJ")
-			want(w, "the status", a.wantEvents("error").Status, -int32(syscall.EINVAL))
+			a.wantEvents("error")
+			w.wantError(a.why, syscall.EINVAL, "cannot go on")
 			p.wantEvents("request rejected")
+		},
+		"the client is slow to read the reply": func(w *world) {
+			a, p := w.ask(tcp)
+			a.stopped = true
+			p.accept()
+			w.run(timeout + time.Second) // its MRA has lengthened the wait
+			a.wantEvents("response")
+			p.wantEvents("request")
+			want(w, "the client's state, and the strays", [2]any{a.qp, w.a.verdicts[Stray]}, [2]any{ib.StateInit, 0})
+			w.check(a.Confirm())
+			w.deliver()
+			p.wantEvents("request established")
+		},
+		"the client never reads the reply": func(w *world) {
+			a, p := w.ask(tcp)
+			a.stopped = true
+			p.accept()
+			w.settle()
+			p.wantEvents("request unreachable")
+			w.wantError(p.why, syscall.ETIMEDOUT, "does not take its events")
+			a.wantEvents("response rejected")
+			w.wantError(a.Confirm(), syscall.ECONNABORTED, "withdrawn")
 		},
 		"the network turns it back": func(w *world) {
 			w.lose(wire.REQ)
@@ -126,7 +150,7 @@ func TestSlowListener(t *testing.T) {
 			w.settle()
 			w.wantError(a.why, syscall.ETIMEDOUT, "neither accepts nor rejects")
 			want(w, "the reason", p.wantEvents("request rejected").Status, ReasonTimeout)
-			w.wantError(p.Accept(w.now, p.param(), false), syscall.ECONNABORTED, "withdrawn")
+			w.wantError(p.Accept(w.now, p.param()), syscall.ECONNABORTED, "withdrawn")
 		},
 		"a full backlog drops requests, which come again": func(w *world) {
 			l := w.b.listen(tcp)

@@ -71,7 +71,7 @@ type User interface {
 type Manager struct {
 	network Network
 	timeout time.Duration
-	bound   map[service][]*ID
+	bound   map[service]map[*ID]struct{}
 	byLocal map[uint32]*ID
 	// These two are by the peer's communication ID, and by its queue pair.
 	byPeer, byQP map[peerKey]*ID
@@ -88,7 +88,7 @@ type peerKey struct {
 func NewManager(network Network, timeout time.Duration) *Manager {
 	return &Manager{
 		network: network, timeout: timeout,
-		bound: map[service][]*ID{}, byLocal: map[uint32]*ID{}, byPeer: map[peerKey]*ID{}, byQP: map[peerKey]*ID{},
+		bound: map[service]map[*ID]struct{}{}, byLocal: map[uint32]*ID{}, byPeer: map[peerKey]*ID{}, byQP: map[peerKey]*ID{},
 		regulars: map[regularKey]regular{},
 	}
 }
@@ -96,8 +96,8 @@ func NewManager(network Network, timeout time.Duration) *Manager {
 // state is where an ID stands.
 //
 //	idle ─▶ listening
-//	idle ─▶ resolved ─▶ requested ─────────▶ established ─▶ disconnecting ─▶ timewait ─▶ closed
-//	                    asked ─▶ accepted ─▶ established ─▶ disconnected ──▶ timewait ─▶ closed
+//	idle ─▶ resolved ─▶ requested ─▶ replied ─▶ established ─▶ disconnecting ─▶ timewait ─▶ closed
+//	                    asked ────▶ accepted ─▶ established ─▶ disconnected ──▶ timewait ─▶ closed
 //
 // A rejection or a silence leads from any state between to lingering, and then to closed.
 type state uint8
@@ -109,7 +109,7 @@ const (
 	requested // REQ sent
 	asked     // REQ received
 	accepted  // REP sent
-	replied   // REP received, for a user who moves the queue pair
+	replied   // REP received, and not yet read or confirmed by the user
 	established
 	disconnecting // DREQ sent
 	disconnected  // DREQ received
@@ -134,6 +134,7 @@ type ID struct {
 	Local, Remote netip.AddrPort
 	Path          Path
 	Options
+	sharing
 
 	manager   *Manager
 	user      User

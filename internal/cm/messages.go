@@ -1,7 +1,6 @@
 package cm
 
 import (
-	"fmt"
 	"net/netip"
 	"time"
 
@@ -110,7 +109,8 @@ func (m *Manager) handleRequest(now time.Duration, from Path, request *wire.CM, 
 // endStale ends a connection whose peer has plainly forgotten it.
 func (id *ID) endStale(now time.Duration) {
 	if id.state == accepted || id.state == established {
-		_ = id.Disconnect(now) // these states allow it
+		id.flush(errDisconnected)
+		id.askToDisconnect(now)
 	}
 }
 
@@ -139,6 +139,7 @@ func peerParam(m *wire.CM, private []byte) ctl.CMParam {
 	p := ctl.CMParam{
 		ResponderResources: int64(m.InitiatorDepth), InitiatorDepth: int64(m.ResponderResources),
 		RetryCount: int64(m.RetryCount), RNRRetryCount: int64(m.RNRRetryCount), QPN: m.QPN,
+		FlowControl: m.FlowControl != 0, SRQ: m.SRQ != 0, ECEVendor: m.Vendor, ECEOptions: m.Modifier,
 	}
 	p.SetPrivate(private)
 	return p
@@ -166,10 +167,12 @@ func (id *ID) handle(now time.Duration, m *wire.CM) Verdict {
 		id.send(id.last)
 	case m.LocalID != id.peer.number || m.RemoteID != id.number:
 		return Stray
+	case m.Kind == wire.REP && state == replied:
+		id.askForPatience(wire.AboutREP)
 	case m.Kind == wire.REP && state == established:
 		id.send(id.message(wire.RTU))
 	case m.Kind == wire.RTU && state == accepted:
-		id.establish(ctl.CMParam{})
+		id.establish()
 	case m.Kind == wire.DREQ && m.QPN == id.own && state >= accepted && state <= timewait:
 		id.handleDisconnect(now, m)
 	case m.Kind == wire.DREP && state == disconnecting:
@@ -185,9 +188,7 @@ func (id *ID) handle(now time.Duration, m *wire.CM) Verdict {
 func (id *ID) handleRepeat() {
 	switch {
 	case id.state == asked && !id.isLookup():
-		m := id.message(wire.MRA)
-		m.Timeout = serviceTimeout
-		id.send(m)
+		id.askForPatience(wire.AboutREQ)
 	case id.state == accepted || id.state == lingering && id.last.Kind != 0:
 		id.send(id.last)
 	case id.state == timewait:
@@ -195,6 +196,13 @@ func (id *ID) handleRepeat() {
 		m.Reason = ReasonStale
 		id.send(m)
 	}
+}
+
+// askForPatience answers a repeated message that the user has yet to act on.
+func (id *ID) askForPatience(about uint8) {
+	m := id.message(wire.MRA)
+	m.About, m.Timeout = about, serviceTimeout
+	id.send(m)
 }
 
 func (id *ID) handleLookup(m *wire.CM) {
@@ -209,36 +217,29 @@ func (id *ID) handleLookup(m *wire.CM) {
 	id.notify(e, nil)
 }
 
+// handleReply leaves the queue pair and the RTU until the user has read the reply.
 func (id *ID) handleReply(now time.Duration, m *wire.CM) {
 	id.peer = peerKey{Path: id.Path, number: m.LocalID}
-	reason := uint16(ReasonResources)
-	var err error
 	if m.InitiatorDepth > qp.MaxRdAtomic {
-		err = errs.Invalid("the peer wants %d reads and atomics in flight, and this device answers at most %d", m.InitiatorDepth, qp.MaxRdAtomic)
-	} else {
-		reason, err = ReasonConsumer, id.ready(id.asWanted(m))
-	}
-	if err != nil {
-		why := fmt.Errorf("%v accepted, but this end cannot go on: %w", id.Remote, err)
-		id.withdraw(now, reason, nil)
+		why := errs.Invalid("%v accepted, but this end cannot go on: the peer wants %d reads and atomics in flight, and this device answers at most %d",
+			id.Remote, m.InitiatorDepth, qp.MaxRdAtomic)
+		id.withdraw(now, ReasonResources, nil)
 		id.flush(why)
-		id.notify(ctl.CMEvent{Type: ctl.CMConnectError, Status: -int32(errs.Errno(err))}, why)
+		id.notify(ctl.CMEvent{Type: ctl.CMConnectError, Status: -int32(errs.Errno(why))}, why)
 		return
 	}
-	if id.claimQP(m); id.Manual {
-		id.stop()
-		id.enter(replied)
-		id.notify(ctl.CMEvent{Type: ctl.CMConnectResponse, Param: peerParam(m, m.Private)}, nil)
-		return
-	}
-	id.send(id.message(wire.RTU))
-	id.establish(peerParam(m, m.Private))
+	id.agreed = id.asWanted(m)
+	id.claimQP(m)
+	id.stop()
+	id.enter(replied)
+	id.notify(ctl.CMEvent{Type: ctl.CMConnectResponse, Param: peerParam(m, m.Private)}, nil)
 }
 
-func (id *ID) establish(p ctl.CMParam) {
+// establish completes the passive end.
+func (id *ID) establish() {
 	id.stop()
 	id.enter(established)
-	id.notify(ctl.CMEvent{Type: ctl.CMEstablished, Param: p}, nil)
+	id.notify(ctl.CMEvent{Type: ctl.CMEstablished}, nil)
 }
 
 // handleDisconnect leaves the queue pair and the answer to the user, unless that has disconnected too.
@@ -247,7 +248,7 @@ func (id *ID) handleDisconnect(now time.Duration, m *wire.CM) {
 	answer.Transaction = m.Transaction
 	switch id.state {
 	case accepted: // the RTU was lost
-		id.establish(ctl.CMParam{})
+		id.establish()
 		fallthrough
 	case replied, established:
 		id.last = answer

@@ -34,11 +34,11 @@ func (w *world) act(next func(int) int) {
 		w.run(latency << next(16))
 	case u.destroyed:
 	case choice < 8:
-		_ = u.Accept(w.now, u.param(), false)
+		_ = u.Accept(w.now, u.param())
 	case choice < 10:
 		_ = u.Disconnect(w.now)
 	case choice == 10:
-		_ = u.Reject(w.now, u.param())
+		_ = u.Reject(w.now, u.param(), ReasonConsumer)
 	case u.state != listening || next(8) == 0:
 		u.destroy()
 	}

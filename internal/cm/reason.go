@@ -17,6 +17,7 @@ const (
 	ReasonMTU       = 26
 	ReasonResources = 27
 	ReasonConsumer  = 28
+	ReasonECE       = 35
 )
 
 // The statuses of a lookup.
@@ -45,6 +46,8 @@ func (id *ID) explainRejection(m *wire.CM) error {
 		cause = "it cannot answer as many reads and atomics at once; lower InitiatorDepth"
 	case ReasonConsumer:
 		cause = "its program refused, or listens on that port only at another address"
+	case ReasonECE:
+		cause = "its program does not support the vendor options (ECE) of the request"
 	default:
 		cause = "the InfiniBand specification lists the reasons under REJ"
 	}

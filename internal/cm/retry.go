@@ -85,6 +85,8 @@ func (id *ID) HandleTimeout(now time.Duration) {
 
 func (id *ID) whySilent() string {
 	switch {
+	case id.received && id.state == accepted:
+		return "the reply has arrived, but the program there is stopped, or does not take its events"
 	case id.received:
 		return "the message has arrived, but the program there is stopped, or neither accepts nor rejects"
 	case id.trouble != nil:

@@ -61,7 +61,7 @@ func (w *world) last(kind wire.CMKind) wire.CM {
 }
 
 var eventNames = map[ctl.CMEventType]string{
-	ctl.CMConnectRequest: "request", ctl.CMConnectError: "error", ctl.CMUnreachable: "unreachable", ctl.CMRejected: "rejected",
+	ctl.CMConnectRequest: "request", ctl.CMConnectResponse: "response", ctl.CMConnectError: "error", ctl.CMUnreachable: "unreachable", ctl.CMRejected: "rejected",
 	ctl.CMEstablished: "established", ctl.CMDisconnected: "disconnected", ctl.CMTimewaitExit: "exit",
 }
 

@@ -57,6 +57,7 @@ type user struct {
 	events   []ctl.CMEvent
 	why      error   // of the last failure
 	requests []*user // of a listener
+	stopped  bool    // it reads no reply
 	full     bool    // it admits none
 }
 
@@ -215,12 +216,12 @@ func (u *user) param() *ctl.CMParam {
 }
 
 func (u *user) connect() *user {
-	u.host.w.check(u.Connect(u.host.w.now, u.param(), false))
+	u.host.w.check(u.Connect(u.host.w.now, u.param()))
 	return u
 }
 
-func (u *user) accept()     { u.host.w.check(u.Accept(u.host.w.now, u.param(), false)) }
-func (u *user) reject()     { u.host.w.check(u.Reject(u.host.w.now, u.param())) }
+func (u *user) accept()     { u.host.w.check(u.Accept(u.host.w.now, u.param())) }
+func (u *user) reject()     { u.host.w.check(u.Reject(u.host.w.now, u.param(), ReasonConsumer)) }
 func (u *user) disconnect() { u.host.w.check(u.Disconnect(u.host.w.now)) }
 func (u *user) destroy()    { u.Destroy(u.host.w.now) }
 
@@ -253,9 +254,23 @@ func (u *user) Notify(e ctl.CMEvent, why error) {
 	if u.destroyed {
 		u.host.w.Errorf("event %d came after the end", e.Type)
 	}
+	if e.Type == ctl.CMConnectResponse && !u.stopped {
+		e.Type, why = u.read()
+	}
 	if u.events = append(u.events, e); why != nil {
 		u.why = why
 	}
+}
+
+// read acts on a reply as package rdmacm does.
+func (u *user) read() (ctl.CMEventType, error) {
+	err := u.Confirm()
+	if err != nil {
+		u.withdraw(u.host.w.now, ReasonConsumer, nil)
+		u.Flush(err)
+		return ctl.CMConnectError, err
+	}
+	return ctl.CMEstablished, nil
 }
 
 func (u *user) Admit(request *ID) User {

@@ -52,7 +52,26 @@ type CMCreate struct {
 	Device int64
 	Queue  uint32 // for its events
 	Space  PortSpace
+	// Librdmacm asks for Linux's answers where package rdmacm gives more telling ones: a port that a wildcard
+	// address takes is EADDRNOTAVAIL, and a request has no events until it has been accepted.
+	Librdmacm bool
 }
+
+// CMOption sets one of the options that decide who may share a port.
+type CMOption struct {
+	ID   uint32
+	Name CMOptionName
+	On   bool
+}
+
+// CMOptionName is an option of rdma_set_option at the level RDMA_OPTION_ID.
+type CMOptionName uint8
+
+// The options that the daemon keeps.
+const (
+	CMReuseAddr CMOptionName = 1
+	CMAFOnly    CMOptionName = 2
+)
 
 // CMAddress gives an identifier an address.
 type CMAddress struct {
@@ -79,6 +98,8 @@ type CMParam struct {
 	PrivateSize                        int64 // may be more than Private holds
 	Private                            [MaxPrivate]byte
 	QPN                                ib.QPN
+	FlowControl, SRQ                   bool
+	ECEVendor, ECEOptions              uint32 // enhanced connection establishment, which only the two programs interpret
 }
 
 // SetPrivate sets the private data.
@@ -95,7 +116,7 @@ type CMOffer struct {
 	ID         uint32
 	Param      CMParam
 	Manual     bool
-	SRQ        bool // a manual queue pair has one
+	RefuseECE  bool // the reason for a rejection is the peer's ECE options
 	TOS        uint8
 	AckTimeout uint8 // 0 for the usual
 }
@@ -108,6 +129,12 @@ type CMPost struct {
 	ID     uint32
 	Type   CMEventType
 	Status int32
+	Tag    uint32 // tells it from others of its type
+}
+
+// CMLevel answers a call that may take events out of a queue.
+type CMLevel struct {
+	Emptied bool // the last has gone, so one word in the queue's socket stands for nothing
 }
 
 // CMQPQuery asks what would take an identifier's queue pair to a state.
@@ -128,6 +155,7 @@ type CMEventType uint8
 
 // The events that the daemon raises.
 const (
+	CMAddrResolved    CMEventType = 0 // only for librdmacm
 	CMConnectRequest  CMEventType = 4
 	CMConnectResponse CMEventType = 5
 	CMConnectError    CMEventType = 6
@@ -147,4 +175,6 @@ type CMEvent struct {
 	Route       CMRoute
 	Param       CMParam // the peer's, as this end would put it
 	Destination CMDestination
+	Tag         uint32 // of a CMPost
+	CMLevel
 }

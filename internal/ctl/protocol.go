@@ -84,7 +84,7 @@ const (
 	OpPosted                       // Posted; Noted
 	OpReleaseSends                 // nothing; nothing
 	OpTakeFindings                 // nothing; Blob, and a memory file that holds Findings as JSON
-	OpCMOpen                       // nothing; nothing, and the reading end of a pipe that holds a word while there is an event
+	OpCMOpen                       // nothing; nothing, and a socket that gets a word whenever queue 0 stops being empty
 	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle
 	OpCMBind                       // CMAddress; CMRoute
@@ -95,13 +95,15 @@ const (
 	OpCMReject                     // CMOffer; nothing
 	OpCMDisconnect                 // Handle; nothing
 	OpCMGroup                      // CMAddress; CMDestination
-	OpCMAddQueue                   // nothing; Handle, and a pipe as for OpCMOpen
+	OpCMAddQueue                   // nothing; Handle, and a socket as for OpCMOpen
 	OpCMRemoveQueue                // Handle; nothing
-	OpCMMigrate                    // CMMigrate; nothing
+	OpCMMigrate                    // CMMigrate; CMLevel of the queue that it leaves
 	OpCMPost                       // CMPost; nothing
+	OpCMRetract                    // CMPost; CMLevel
+	OpCMSetOption                  // CMOption; nothing
 	OpCMEstablish                  // Handle; nothing
 	OpCMQPAttr                     // CMQPQuery; ModifyQP
-	OpCMDestroy                    // Handle; nothing
+	OpCMDestroy                    // Handle; CMLevel
 )
 
 // Header begins every message.

@@ -51,7 +51,8 @@ const (
 type CM struct {
 	Kind              CMKind
 	Transaction       uint64
-	Modifier          uint32
+	Modifier          uint32 // of a REQ or REP, the options of enhanced connection establishment (ECE)
+	Vendor            uint32 // whose those options are
 	LocalID, RemoteID uint32 // a lookup has only the first, in both directions
 	Service           uint64
 	GUID              ib.GUID
@@ -117,6 +118,7 @@ func (m *CM) layout(header, c codec) {
 		field(c, &m.RNRRetryCount, 27, 0, 3)
 		field(c, &m.SRQ, 27, 3, 1)
 		field(c, &m.GUID, 28, 0, 64)
+		m.layOutVendor(c, 15, 19, 23)
 	case DREQ:
 		field(c, &m.QPN, 8, 0, 24)
 	case SIDRReq:
@@ -132,7 +134,19 @@ func (m *CM) layout(header, c codec) {
 	}
 }
 
+// layOutVendor takes the places of the vendor ID's three bytes, which a REP has apart.
+func (m *CM) layOutVendor(c codec, high, middle, low int) {
+	b := [3]uint8{uint8(m.Vendor >> 16), uint8(m.Vendor >> 8), uint8(m.Vendor)}
+	for i, at := range [...]int{high, middle, low} {
+		field(c, &b[i], at, 0, 8)
+	}
+	if !c.writes {
+		m.Vendor = uint32(b[0])<<16 | uint32(b[1])<<8 | uint32(b[2])
+	}
+}
+
 func (m *CM) layOutRequest(c codec) {
+	m.layOutVendor(c, 5, 6, 7)
 	field(c, &m.Service, 8, 0, 64)
 	field(c, &m.GUID, 16, 0, 64)
 	field(c, &m.QKey, 28, 0, 32)

@@ -66,7 +66,6 @@ func TestCountsAreLimited(t *testing.T) {
 		most int
 		make func() (io.Closer, error)
 	}{
-		{"completion channels", info.MaxCompChannels, func() (io.Closer, error) { return a.Device.CreateCompChannel() }},
 		{"shared receive queues", info.MaxSRQ, func() (io.Closer, error) { return a.PD.CreateSRQ(verbs.SRQInitAttr{MaxWR: 1}) }},
 		{"attachments", info.MaxMcastGroups, func() (io.Closer, error) {
 			groups++

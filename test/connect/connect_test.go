@@ -282,7 +282,7 @@ func TestMisuse(t *testing.T) {
 			"has one already":       createQP(e.ID, e.pd, 0),
 			"must be a request":     e.Accept(w.ctx, nil),
 			"has not been answered": e.Reject(nil),
-			"must be connected":     e.Disconnect(w.ctx),
+			"must be connecting or connected":     e.Disconnect(w.ctx),
 			"InitiatorDepth 1000":   e.Connect(w.ctx, &rdmacm.ConnParam{InitiatorDepth: 1000}),
 			"RetryCount is -1":      e.Connect(w.ctx, &rdmacm.ConnParam{RetryCount: -1}),
 			"one attempt only":      connected.Connect(w.ctx, nil),

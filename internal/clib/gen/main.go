@@ -31,7 +31,7 @@ var wanted = []struct {
 		"^(ArenaSize|wordsPerGroup|DaemonRing|Channel|overrun|arm|nobody|EventSize)"},
 	{"internal/ctl", true, "Header Hello Index TableIndex Handle Device Port Event Open Opened RegMR AllocMW Keys CreateCQ ResizeCQ CQ " +
 		"CreateQP QP ModifyQP CreateAH ReplyPath Membership CreateSRQ SRQ SRQLimit Posted Noted " +
-		"CMCreate CMAddress CMOffer CMEvent CMMigrate CMPost CMQPQuery",
+		"CMCreate CMAddress CMOffer CMEvent CMMigrate CMPost CMOption CMQPQuery",
 		"^(Version|Op|MaxMessage|MaxPrivate|Space|DatagramQKey|AnyDevice|CM|S.*Socket|.*Variable)"},
 }
 
@@ -113,7 +113,7 @@ func (w *writer) constants(p *types.Package, pattern *regexp.Regexp) {
 var (
 	// oneWord are the names whose capitals begin no new word.
 	oneWord = strings.NewReplacer("PKey", "Pkey", "QKey", "Qkey", "LKey", "Lkey", "RKey", "Rkey", "IDs", "Ids", "QPs", "Qps",
-		"CMQP", "CmQp", "WCRDMA", "WcRDMA")
+		"CMQP", "CmQp", "CMAF", "CmAF", "WCRDMA", "WcRDMA")
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 )
 

@@ -62,14 +62,26 @@ int hca_place(struct id *id, const struct ctl_cm_route *route)
 	return 0;
 }
 
+// locate makes a call that gives an identifier an address. The lock keeps ADDR_RESOLVED from other threads until the identifier has its device.
+static int locate(struct id *id, const char *verb, uint32_t op, const struct ctl_cm_address *request)
+{
+	struct ctl_cm_route route;
+	hca_lock(id->manager);
+	int error = hca_call(&id->manager->connection, &(struct call){verb, op, REQUEST(*request), REPLY(route)});
+	if (!error) {
+		error = hca_place(id, &route);
+		if (error)
+			hca_retract(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+	}
+	hca_unlock(id->manager);
+	return error;
+}
+
 static int bind_to(struct id *id, const char *verb, const struct sockaddr *address)
 {
 	struct ctl_cm_address request = {.id = id->handle};
-	struct ctl_cm_route route;
 	int error = hca_pack_address(id, verb, address, &request.addr);
-	if (!error)
-		error = hca_call(&id->manager->connection, &(struct call){verb, CTL_OP_CM_BIND, REQUEST(request), REPLY(route)});
-	return error ? error : hca_place(id, &route);
+	return error ? error : locate(id, verb, CTL_OP_CM_BIND, &request);
 }
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr) { return hca_minus(bind_to(id_of(id), __func__, addr)); }
@@ -86,20 +98,20 @@ int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *src_addr, struct
 {
 	struct id *id = id_of(rdma);
 	struct ctl_cm_address request = {.id = id->handle};
-	struct ctl_cm_route route;
+	bool waits = id->synchronous;
 	(void)timeout_ms; // nothing is sent
 	int error = hca_pack_address(id, __func__, dst_addr, &request.addr);
 	if (!error && !id->bound && src_addr && src_addr->sa_family)
 		error = bind_to(id, __func__, src_addr);
 	if (error)
 		return hca_minus(error);
-	if (!(error = CM_CALL(id, .op = CTL_OP_CM_RESOLVE, REQUEST(request), REPLY(route))))
-		error = hca_place(id, &route);
-	// That there is no way to the peer is an event, and a mistake in the call is not.
-	if (error && error != EHOSTUNREACH && error != ENETDOWN)
-		return hca_minus(error);
-	error = hca_post(id, error ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, -error);
-	return error ? hca_minus(error) : hca_complete(id);
+	error = locate(id, __func__, CTL_OP_CM_RESOLVE, &request);
+	// That there is no way to the peer is an event, and a mistake in the call is not. On Linux a missing route
+	// fails the call, unless the identifier is bound to a device.
+	bool is_event = error == EHOSTUNREACH || error == ENETDOWN || (error == ENETUNREACH && rdma->verbs);
+	if (is_event)
+		error = hca_post(id, RDMA_CM_EVENT_ADDR_ERROR, -error);
+	return error || !waits ? hca_minus(error) : hca_complete(id);
 }
 
 int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
@@ -111,8 +123,9 @@ int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout_ms)
 	id->routed = true;
 	rdma->route.path_rec = &id->path;
 	rdma->route.num_paths = 1;
+	bool waits = id->synchronous;
 	int error = hca_post(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
-	return error ? hca_minus(error) : hca_complete(id);
+	return error || !waits ? hca_minus(error) : hca_complete(id);
 }
 
 static __be16 port_of(const struct sockaddr_storage *address)

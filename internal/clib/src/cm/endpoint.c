@@ -51,8 +51,9 @@ int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **made)
 	if (rdma_get_cm_event(listen->channel, &event))
 		return -1;
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+		bool removed = event->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
 		rdma_ack_cm_event(event);
-		return CM_REFUSE(listener, EINVAL, "the identifier is no listener");
+		return removed ? hca_minus(ENODEV) : CM_REFUSE(listener, EINVAL, "the identifier is no listener");
 	}
 	struct rdma_cm_id *id = event->id;
 	struct ibv_qp_init_attr attr = listener->qp_attr;

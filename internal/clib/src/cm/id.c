@@ -3,15 +3,9 @@
 
 #include "objects.h"
 
-static int compare_handles(const void *a, const void *b)
-{
-	uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
-	return (x > y) - (x < y);
-}
-
 struct id *hca_find_id(struct manager *m, uint32_t handle)
 {
-	struct id **found = tfind(&handle, &m->ids, compare_handles);
+	struct id **found = tfind(&handle, &m->ids, hca_compare_handles);
 	return found ? *found : NULL;
 }
 
@@ -22,18 +16,31 @@ struct id *hca_new_id(struct channel *channel, uint32_t handle, void *context, e
 	if (id) {
 		*id = (struct id){
 			.handle = handle, .manager = m,
-			.rdma = {.channel = &channel->rdma, .context = context, .ps = space, .qp_type = space == RDMA_PS_TCP ? IBV_QPT_RC : IBV_QPT_UD},
+			.rdma = {.context = context, .ps = space, .qp_type = space == RDMA_PS_TCP ? IBV_QPT_RC : IBV_QPT_UD},
 		};
-		pthread_mutex_lock(&m->mutex);
-		if (!tsearch(id, &m->ids, compare_handles)) {
-			free(id);
-			id = NULL;
+		if (tsearch(id, &m->ids, hca_compare_handles)) {
+			hca_enlist(channel, id);
+			return id;
 		}
-		pthread_mutex_unlock(&m->mutex);
 	}
-	if (!id)
-		hca_destroy(&m->connection, __func__, CTL_OP_CM_DESTROY, handle);
-	return id;
+	free(id);
+	hca_forget_id(&(struct id){.handle = handle, .manager = m, .rdma.channel = &channel->rdma}, __func__);
+	return NULL;
+}
+
+int hca_forget_id(struct id *id, const char *verb)
+{
+	struct manager *m = id->manager;
+	struct ctl_cm_level level;
+	char words[MAX_WORDS];
+	int error = hca_call(&m->connection, &(struct call){.op = CTL_OP_CM_DESTROY, REQUEST(id->handle), REPLY(level), .words = words});
+	if (error && !hca_lost(&m->connection))
+		return hca_refuse(&m->connection, verb, error, "%s", words);
+	if (!error)
+		hca_lower(channel_of(id->rdma.channel), level);
+	tdelete(id, &m->ids, hca_compare_handles);
+	hca_delist(id);
+	return 0;
 }
 
 int rdma_create_id(struct rdma_event_channel *given, struct rdma_cm_id **made, void *context, enum rdma_port_space ps)
@@ -45,12 +52,16 @@ int rdma_create_id(struct rdma_event_channel *given, struct rdma_cm_id **made, v
 	if (!rdma)
 		return -1;
 	struct channel *channel = channel_of(rdma);
-	struct ctl_cm_create request = {.device = CTL_ANY_DEVICE, .space = ps == RDMA_PS_IPOIB ? RDMA_PS_UDP : ps, .queue = channel->handle};
+	struct ctl_cm_create request = {
+		.device = CTL_ANY_DEVICE, .space = ps == RDMA_PS_IPOIB ? RDMA_PS_UDP : ps, .queue = channel->handle, .librdmacm = true,
+	};
 	uint32_t handle;
 	struct id *id = NULL;
+	hca_lock(channel->manager);
 	int error = CALL(&channel->manager->connection, .op = CTL_OP_CM_CREATE, REQUEST(request), REPLY(handle));
 	if (!error && !(id = hca_new_id(channel, handle, context, ps)))
 		error = ENOMEM;
+	hca_unlock(channel->manager);
 	if (error && !given)
 		rdma_destroy_event_channel(rdma);
 	if (!error) {
@@ -67,24 +78,24 @@ static void drop_event(struct id *id)
 	id->rdma.event = NULL;
 }
 
-static void await_acknowledgements(struct id *id, const char *verb)
+void hca_await_events(struct manager *m, const char *verb, const unsigned *events)
 {
-	struct manager *m = id->manager;
-	hca_await_acknowledgements(&m->connection, verb, &id->events, &m->acknowledged, &m->mutex);
+	pthread_mutex_lock(&m->mutex);
+	hca_await_acknowledgements(&m->connection, verb, events, &m->acknowledged, &m->mutex);
+	pthread_mutex_unlock(&m->mutex);
 }
 
 int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
 	struct id *id = id_of(rdma);
 	struct manager *m = id->manager;
-	int error = hca_destroy(&m->connection, __func__, CTL_OP_CM_DESTROY, id->handle);
+	hca_lock(m);
+	int error = hca_forget_id(id, __func__);
+	hca_unlock(m);
 	if (error)
 		return hca_minus(error);
 	drop_event(id);
-	pthread_mutex_lock(&m->mutex);
-	tdelete(id, &m->ids, compare_handles);
-	await_acknowledgements(id, __func__);
-	pthread_mutex_unlock(&m->mutex);
+	hca_await_events(m, __func__, &id->events);
 	hca_leave_groups(id);
 	if (id->synchronous)
 		rdma_destroy_event_channel(rdma->channel);
@@ -92,16 +103,34 @@ int rdma_destroy_id(struct rdma_cm_id *rdma)
 	return 0;
 }
 
+static int move(struct id *id, struct channel *to)
+{
+	struct manager *m = id->manager;
+	struct ctl_cm_migrate request = {.id = id->handle, .queue = to->handle};
+	struct ctl_cm_level level;
+	if (to->manager != m)
+		return hca_refuse(NULL, "rdma_migrate_id", ENODEV, "the identifier or the channel is from before a fork, or of a daemon that has gone");
+	hca_lock(m);
+	int error = hca_call(&m->connection, &(struct call){"rdma_migrate_id", CTL_OP_CM_MIGRATE, REQUEST(request), REPLY(level)});
+	if (!error) {
+		hca_lower(channel_of(id->rdma.channel), level);
+		hca_delist(id);
+		hca_enlist(to, id);
+		id->old_events = id->events;
+	}
+	hca_unlock(m);
+	return error;
+}
+
 int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *given)
 {
 	struct id *id = id_of(rdma);
 	if (!given && id->synchronous)
 		return CM_REFUSE(id, EINVAL, "the identifier is synchronous already");
-	struct rdma_event_channel *to = given ? given : rdma_create_event_channel();
+	struct rdma_event_channel *from = rdma->channel, *to = given ? given : rdma_create_event_channel();
 	if (!to)
 		return -1;
-	struct ctl_cm_migrate request = {.id = id->handle, .queue = channel_of(to)->handle};
-	int error = CM_CALL(id, .op = CTL_OP_CM_MIGRATE, REQUEST(request));
+	int error = move(id, channel_of(to));
 	if (error) {
 		if (!given)
 			rdma_destroy_event_channel(to);
@@ -109,32 +138,10 @@ int rdma_migrate_id(struct rdma_cm_id *rdma, struct rdma_event_channel *given)
 	}
 	if (id->synchronous) {
 		drop_event(id);
-		rdma_destroy_event_channel(rdma->channel);
+		rdma_destroy_event_channel(from);
 	}
-	rdma->channel = to;
 	id->synchronous = !given;
-	return 0;
-}
-
-int rdma_set_option(struct rdma_cm_id *rdma, int level, int optname, void *optval, size_t optlen)
-{
-	struct id *id = id_of(rdma);
-	bool is_byte = optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;
-	if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT)
-		return CM_REFUSE(id, EOPNOTSUPP, "option %d at level %d is not supported", optname, level);
-	if (!optval || optlen != (is_byte ? sizeof(uint8_t) : sizeof(int)))
-		return CM_REFUSE(id, EINVAL, "option %d takes %s", optname, is_byte ? "a uint8_t" : "an int");
-	switch (optname) {
-	case RDMA_OPTION_ID_TOS:
-		id->tos = *(uint8_t *)optval;
-		break;
-	case RDMA_OPTION_ID_ACK_TIMEOUT:
-		id->ack_timeout = *(uint8_t *)optval;
-		break;
-	case RDMA_OPTION_ID_AFONLY:
-		return *(int *)optval ? CM_REFUSE(id, EOPNOTSUPP, "a listener at :: always takes IPv4 too") : 0;
-	default: // a port is free as soon as its identifier has been destroyed
-		break;
-	}
+	// So that no thread still handles an event from the old channel. Events from the new one do not hold this up.
+	hca_await_events(id->manager, __func__, &id->old_events);
 	return 0;
 }

@@ -21,14 +21,18 @@ static int join(struct id *id, const char *verb, const struct sockaddr *address,
 	g->address = request.addr;
 	g->send_only = send_only;
 	g->context = context;
-	pthread_mutex_lock(&id->manager->mutex);
-	struct group **link = &id->groups;
-	while (*link)
-		link = &(*link)->next;
-	*link = g;
-	pthread_mutex_unlock(&id->manager->mutex);
-	error = hca_post(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
-	return error ? hca_minus(error) : hca_complete(id);
+	bool waits = id->synchronous;
+	struct manager *m = id->manager;
+	hca_lock(m);
+	struct ctl_cm_post post = {.id = id->handle, .type = RDMA_CM_EVENT_MULTICAST_JOIN, .tag = g->tag = ++id->joins};
+	if ((error = hca_call(&m->connection, &(struct call){verb, CTL_OP_CM_POST, REQUEST(post)}))) {
+		free(g);
+	} else {
+		g->next = id->groups;
+		id->groups = g;
+	}
+	hca_unlock(m);
+	return error || !waits ? hca_minus(error) : hca_complete(id);
 }
 
 int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context) { return join(id_of(id), __func__, addr, false, context); }
@@ -41,27 +45,25 @@ int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex
 	return join(id_of(id), __func__, attr->addr, flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
 }
 
-void hca_announce_group(struct id *id, struct rdma_cm_event *event)
+struct group *hca_announce_group(struct id *id, uint32_t tag, struct rdma_cm_event *event)
 {
 	union ibv_gid gid;
-	pthread_mutex_lock(&id->manager->mutex);
 	struct group *g = id->groups;
-	while (g && g->announced)
+	while (g && g->tag != tag)
 		g = g->next;
-	int error = g ? 0 : ECANCELED; // it has been left meanwhile
-	if (g) {
-		g->announced = true;
-		event->param.ud = (struct rdma_ud_param){
-			.private_data = g->context, .ah_attr = hca_unpack_av(&g->destination.av), .qp_num = g->destination.qpn, .qkey = g->destination.qkey,
-		};
-		if (id->rdma.qp && !g->send_only)
-			g->attached = !(error = ibv_attach_mcast(id->rdma.qp, gid_of(g, &gid), g->destination.av.dlid));
+	if (!g)
+		return NULL;
+	g->events++;
+	event->param.ud = (struct rdma_ud_param){
+		.private_data = g->context, .ah_attr = hca_unpack_av(&g->destination.av), .qp_num = g->destination.qpn, .qkey = g->destination.qkey,
+	};
+	if (id->rdma.qp && !g->send_only) {
+		event->status = -ibv_attach_mcast(id->rdma.qp, gid_of(g, &gid), g->destination.av.dlid);
+		g->attached = !event->status;
 	}
-	pthread_mutex_unlock(&id->manager->mutex);
-	if (error) {
+	if (event->status)
 		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
-		event->status = -error;
-	}
+	return g;
 }
 
 static void detach(struct id *id, struct group *g)
@@ -79,16 +81,23 @@ int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *addr)
 	int error = hca_pack_address(id, __func__, addr, &address);
 	if (error)
 		return hca_minus(error);
-	pthread_mutex_lock(&id->manager->mutex);
+	hca_lock(id->manager);
 	struct group **link = &id->groups, *g;
 	while ((g = *link) && memcmp(g->address.ip, address.ip, sizeof address.ip))
 		link = &g->next;
-	if (g)
+	if (g) {
 		*link = g->next;
-	pthread_mutex_unlock(&id->manager->mutex);
+		hca_retract(id, RDMA_CM_EVENT_MULTICAST_JOIN, g->tag);
+	}
+	hca_unlock(id->manager);
 	if (!g)
 		return CM_REFUSE(id, EADDRNOTAVAIL, "the identifier has not joined that group");
 	detach(id, g);
+	if (id->synchronous && rdma->event) { // a synchronous identifier holds its last event
+		rdma_ack_cm_event(rdma->event);
+		rdma->event = NULL;
+	}
+	hca_await_events(id->manager, __func__, &g->events);
 	free(g);
 	return 0;
 }

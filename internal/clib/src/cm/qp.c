@@ -17,12 +17,28 @@ int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *ma
 	return hca_minus(error);
 }
 
-static int move_to(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state state)
+static int move_to(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state state, const struct ctl_cm_param *accept)
 {
 	struct ibv_qp_attr attr = {.qp_state = state};
 	int mask;
-	return rdma_init_qp_attr(id, &attr, &mask) ? errno : ibv_modify_qp(qp, &attr, mask);
+	if (rdma_init_qp_attr(id, &attr, &mask))
+		return errno;
+	if (accept) {
+		attr.max_dest_rd_atomic = accept->responder_resources;
+		attr.max_rd_atomic = accept->initiator_depth;
+	}
+	return ibv_modify_qp(qp, &attr, mask);
 }
+
+int hca_ready_qp(struct id *id, const struct ctl_cm_param *accept)
+{
+	int error = 0;
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS && !error; state++)
+		error = move_to(&id->rdma, id->rdma.qp, state, accept);
+	return error;
+}
+
+int hca_flush_qp(struct id *id) { return id->rdma.qp ? ibv_modify_qp(id->rdma.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) : 0; }
 
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
@@ -60,7 +76,12 @@ static struct ibv_pd *choose_pd(struct id *id, const char *verb, struct ibv_pd *
 		return hca_null(hca_refuse(&id->manager->connection, verb, EINVAL, "%s",
 					   verbs ? "the protection domain must be made on the identifier's own verbs"
 						 : "the identifier is on no device yet; resolve an address first"));
-	return given ? given : id->rdma.pd ? id->rdma.pd : hca_shared_pd(id->manager, verbs);
+	if (given || id->rdma.pd)
+		return given ? given : id->rdma.pd;
+	hca_lock(id->manager);
+	struct ibv_pd *shared = hca_shared_pd(id->manager, verbs);
+	hca_unlock(id->manager);
+	return shared;
 }
 
 int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
@@ -80,7 +101,7 @@ int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		error = (qp = ibv_create_qp_ex(id->verbs, attr)) ? 0 : errno;
 	enum ibv_qp_state last = id->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT;
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last && !error; state++)
-		error = move_to(id, qp, state);
+		error = move_to(id, qp, state, NULL);
 	if (error) {
 		if (qp)
 			ibv_destroy_qp(qp);
@@ -88,7 +109,7 @@ int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		return hca_minus(error);
 	}
 	id->pd = qp->pd;
-	id->qp = qp;
+	id->qp = id_of(id)->made_qp = qp;
 	return 0;
 }
 
@@ -111,7 +132,7 @@ void rdma_destroy_qp(struct rdma_cm_id *id)
 	hca_detach_groups(id_of(id));
 	if (id->qp)
 		ibv_destroy_qp(id->qp);
-	id->qp = NULL;
+	id->qp = id_of(id)->made_qp = NULL;
 	destroy_cqs(id);
 }
 

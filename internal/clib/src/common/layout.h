@@ -326,6 +326,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 
 // From package internal/ctl.
 #define CTL_DATAGRAM_QKEY 19088743
+#define CTL_CM_ADDR_RESOLVED 0
 #define CTL_CM_CONNECT_ERROR 6
 #define CTL_CM_CONNECT_REQUEST 4
 #define CTL_CM_CONNECT_RESPONSE 5
@@ -334,6 +335,8 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_CM_REJECTED 8
 #define CTL_CM_TIMEWAIT_EXIT 15
 #define CTL_CM_UNREACHABLE 7
+#define CTL_CM_AF_ONLY 2
+#define CTL_CM_REUSE_ADDR 1
 #define CTL_OP_ADD_FAULT 51
 #define CTL_OP_ALLOC_MW 41
 #define CTL_OP_ALLOC_PD 9
@@ -343,19 +346,21 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_CM_BIND 60
 #define CTL_OP_CM_CONNECT 63
 #define CTL_OP_CM_CREATE 59
-#define CTL_OP_CM_DESTROY 74
+#define CTL_OP_CM_DESTROY 76
 #define CTL_OP_CM_DISCONNECT 66
-#define CTL_OP_CM_ESTABLISH 72
+#define CTL_OP_CM_ESTABLISH 74
 #define CTL_OP_CM_GROUP 67
 #define CTL_OP_CM_LISTEN 62
 #define CTL_OP_CM_MIGRATE 70
 #define CTL_OP_CM_NEXT_EVENT 58
 #define CTL_OP_CM_OPEN 57
 #define CTL_OP_CM_POST 71
-#define CTL_OP_CM_QP_ATTR 73
+#define CTL_OP_CM_QP_ATTR 75
 #define CTL_OP_CM_REJECT 65
 #define CTL_OP_CM_REMOVE_QUEUE 69
 #define CTL_OP_CM_RESOLVE 61
+#define CTL_OP_CM_RETRACT 72
+#define CTL_OP_CM_SET_OPTION 73
 #define CTL_OP_CHOOSE_HOST 48
 #define CTL_OP_CLOSE 5
 #define CTL_OP_COUNT 43
@@ -918,11 +923,13 @@ struct ctl_cm_create {
 	int64_t device;
 	uint32_t queue;
 	uint16_t space;
+	uint8_t librdmacm;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_cm_create, device) == 0, "layout");
 _Static_assert(offsetof(struct ctl_cm_create, queue) == 8, "layout");
 _Static_assert(offsetof(struct ctl_cm_create, space) == 12, "layout");
-_Static_assert(sizeof(struct ctl_cm_create) == 14, "layout");
+_Static_assert(offsetof(struct ctl_cm_create, librdmacm) == 14, "layout");
+_Static_assert(sizeof(struct ctl_cm_create) == 15, "layout");
 
 struct ctl_addr {
 	uint8_t ip[16];
@@ -950,6 +957,10 @@ struct ctl_cm_param {
 	int64_t private_size;
 	uint8_t private[196];
 	uint32_t qpn;
+	uint8_t flow_control;
+	uint8_t srq;
+	uint32_t ece_vendor;
+	uint32_t ece_options;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_cm_param, responder_resources) == 0, "layout");
 _Static_assert(offsetof(struct ctl_cm_param, initiator_depth) == 8, "layout");
@@ -958,23 +969,27 @@ _Static_assert(offsetof(struct ctl_cm_param, rnr_retry_count) == 24, "layout");
 _Static_assert(offsetof(struct ctl_cm_param, private_size) == 32, "layout");
 _Static_assert(offsetof(struct ctl_cm_param, private) == 40, "layout");
 _Static_assert(offsetof(struct ctl_cm_param, qpn) == 236, "layout");
-_Static_assert(sizeof(struct ctl_cm_param) == 240, "layout");
+_Static_assert(offsetof(struct ctl_cm_param, flow_control) == 240, "layout");
+_Static_assert(offsetof(struct ctl_cm_param, srq) == 241, "layout");
+_Static_assert(offsetof(struct ctl_cm_param, ece_vendor) == 242, "layout");
+_Static_assert(offsetof(struct ctl_cm_param, ece_options) == 246, "layout");
+_Static_assert(sizeof(struct ctl_cm_param) == 250, "layout");
 
 struct ctl_cm_offer {
 	uint32_t id;
 	struct ctl_cm_param param;
 	uint8_t manual;
-	uint8_t srq;
+	uint8_t refuse_ece;
 	uint8_t tos;
 	uint8_t ack_timeout;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_cm_offer, id) == 0, "layout");
 _Static_assert(offsetof(struct ctl_cm_offer, param) == 4, "layout");
-_Static_assert(offsetof(struct ctl_cm_offer, manual) == 244, "layout");
-_Static_assert(offsetof(struct ctl_cm_offer, srq) == 245, "layout");
-_Static_assert(offsetof(struct ctl_cm_offer, tos) == 246, "layout");
-_Static_assert(offsetof(struct ctl_cm_offer, ack_timeout) == 247, "layout");
-_Static_assert(sizeof(struct ctl_cm_offer) == 248, "layout");
+_Static_assert(offsetof(struct ctl_cm_offer, manual) == 254, "layout");
+_Static_assert(offsetof(struct ctl_cm_offer, refuse_ece) == 255, "layout");
+_Static_assert(offsetof(struct ctl_cm_offer, tos) == 256, "layout");
+_Static_assert(offsetof(struct ctl_cm_offer, ack_timeout) == 257, "layout");
+_Static_assert(sizeof(struct ctl_cm_offer) == 258, "layout");
 
 struct ctl_cm_route {
 	uint32_t device;
@@ -1008,6 +1023,12 @@ _Static_assert(offsetof(struct ctl_cm_destination, qpn) == 42, "layout");
 _Static_assert(offsetof(struct ctl_cm_destination, qkey) == 46, "layout");
 _Static_assert(sizeof(struct ctl_cm_destination) == 50, "layout");
 
+struct ctl_cm_level {
+	uint8_t emptied;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_cm_level, emptied) == 0, "layout");
+_Static_assert(sizeof(struct ctl_cm_level) == 1, "layout");
+
 struct ctl_cm_event {
 	uint32_t id;
 	uint32_t listener;
@@ -1016,6 +1037,8 @@ struct ctl_cm_event {
 	struct ctl_cm_route route;
 	struct ctl_cm_param param;
 	struct ctl_cm_destination destination;
+	uint32_t tag;
+	struct ctl_cm_level cm_level;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_cm_event, id) == 0, "layout");
 _Static_assert(offsetof(struct ctl_cm_event, listener) == 4, "layout");
@@ -1023,8 +1046,10 @@ _Static_assert(offsetof(struct ctl_cm_event, type) == 8, "layout");
 _Static_assert(offsetof(struct ctl_cm_event, status) == 9, "layout");
 _Static_assert(offsetof(struct ctl_cm_event, route) == 13, "layout");
 _Static_assert(offsetof(struct ctl_cm_event, param) == 96, "layout");
-_Static_assert(offsetof(struct ctl_cm_event, destination) == 336, "layout");
-_Static_assert(sizeof(struct ctl_cm_event) == 386, "layout");
+_Static_assert(offsetof(struct ctl_cm_event, destination) == 346, "layout");
+_Static_assert(offsetof(struct ctl_cm_event, tag) == 396, "layout");
+_Static_assert(offsetof(struct ctl_cm_event, cm_level) == 400, "layout");
+_Static_assert(sizeof(struct ctl_cm_event) == 401, "layout");
 
 struct ctl_cm_migrate {
 	uint32_t id;
@@ -1038,11 +1063,23 @@ struct ctl_cm_post {
 	uint32_t id;
 	uint8_t type;
 	int32_t status;
+	uint32_t tag;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_cm_post, id) == 0, "layout");
 _Static_assert(offsetof(struct ctl_cm_post, type) == 4, "layout");
 _Static_assert(offsetof(struct ctl_cm_post, status) == 5, "layout");
-_Static_assert(sizeof(struct ctl_cm_post) == 9, "layout");
+_Static_assert(offsetof(struct ctl_cm_post, tag) == 9, "layout");
+_Static_assert(sizeof(struct ctl_cm_post) == 13, "layout");
+
+struct ctl_cm_option {
+	uint32_t id;
+	uint8_t name;
+	uint8_t on;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_cm_option, id) == 0, "layout");
+_Static_assert(offsetof(struct ctl_cm_option, name) == 4, "layout");
+_Static_assert(offsetof(struct ctl_cm_option, on) == 5, "layout");
+_Static_assert(sizeof(struct ctl_cm_option) == 6, "layout");
 
 struct ctl_cm_qp_query {
 	uint32_t id;
