@@ -3,7 +3,10 @@ package verbs
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"sync/atomic"
+
+	"github.com/softhca/softhca/internal/memreg"
 )
 
 // MR is a memory region (struct ibv_mr). It stays registered until it or its device
@@ -45,8 +48,11 @@ func (mr *MR) Remote() RemoteRegion {
 // Load64 reads the word at offset off, which must be aligned to 8 bytes in memory.
 // It is the legal way to poll on memory: once it shows the final word of an RDMA
 // write, the rest of that write is in place. It panics if the region has no such word, or is closed.
+// A call that races with Close may return 0.
 func (mr *MR) Load64(off int) uint64 {
-	value := mr.word(off).Load()
+	word, pin := mr.word(off)
+	value := word.Load()
+	runtime.KeepAlive(pin)
 	raceObserve()
 	return value
 }
@@ -55,15 +61,19 @@ func (mr *MR) Load64(off int) uint64 {
 // A peer that reads the new value can then read what they stored. It panics as Load64 does.
 func (mr *MR) Store64(off int, value uint64) {
 	raceObserve()
-	mr.word(off).Swap(value) // under the race detector, a later load could overtake a Store
+	word, pin := mr.word(off)
+	word.Swap(value) // under the race detector, a later load could overtake a Store
+	runtime.KeepAlive(pin)
 }
 
-func (mr *MR) word(off int) *atomic.Uint64 {
-	word := mr.current.Load().pin.Word(off)
+// word also returns what keeps the word mapped, if the region is closed meanwhile.
+func (mr *MR) word(off int) (*atomic.Uint64, *memreg.Pin) {
+	pin := mr.current.Load().pin
+	word := pin.Word(off)
 	if word == nil {
 		mr.noWord(off)
 	}
-	return word
+	return word, pin
 }
 
 func (mr *MR) noWord(off int) {
