@@ -107,6 +107,7 @@ func (q *queuePair) setPath(to path) {
 	}
 	if to.port != nil && to.port != q.home {
 		q.moveCounts(to.port)
+		q.moveGroups()
 	}
 	moved := to.far != q.far
 	if q.path = to; q.isFar() {

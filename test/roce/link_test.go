@@ -122,7 +122,7 @@ func TestPacketsGoSinglyWhereTheKernelRefusesBatches(t *testing.T) {
 		return id
 	}
 	if highestID() == 0 {
-		t.Skip("this kernel takes no batches on loopback")
+		rig.Lacking(t, "no batch was sent; this kernel may take none on loopback")
 	}
 	refuseBatches(t, fabric.Addr())
 	if during, after := highestID(), highestID(); during != 0 || after != 0 {
