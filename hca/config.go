@@ -30,7 +30,8 @@ const (
 // Config configures a daemon. Nil, and a field's zero, mean the default.
 type Config struct {
 	_ [0]func()
-	// Socket is where to listen. The default is a new private path.
+	// Socket is where to listen. The default is in a new private directory under $TMPDIR.
+	// If the program dies without Close, the next daemon that makes such a directory removes this one.
 	Socket string
 	// Logger hears of clients and of failures. By default that is discarded.
 	Logger *slog.Logger

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/softhca/softhca/internal/cli"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // SharedDaemon is the first argument of a daemon that ranks share. It may outlive the job that started it.
@@ -50,6 +51,7 @@ func CatchSignals() <-chan os.Signal {
 	for _, s := range passedOn {
 		if !signal.Ignored(s) { // under nohup, say: the child should inherit that
 			signal.Notify(signals, s)
+			sys.WatchSender(s.(syscall.Signal))
 		}
 	}
 	return signals

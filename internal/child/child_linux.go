@@ -5,6 +5,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // The signal for a parent's death belongs to threads: it comes when the one that forked
@@ -15,10 +17,9 @@ var passedOn = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM,
 
 // SentByTerminal reports whether the child has had s already. A terminal sends
 // Ctrl-C and Ctrl-\ to its whole foreground group, and many programs take a second
-// one as an order to quit without cleaning up. Go does not tell who sent a signal,
-// so in the foreground these two are taken to come from the keyboard.
+// one as an order to quit without cleaning up.
 func SentByTerminal(s os.Signal, child int) bool {
-	if s != unix.SIGINT && s != unix.SIGQUIT {
+	if s != unix.SIGINT && s != unix.SIGQUIT || !sys.SentByKernel(s.(unix.Signal)) {
 		return false
 	}
 	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)

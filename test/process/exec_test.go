@@ -117,7 +117,10 @@ func TestExecDeliversCtrlCOnce(t *testing.T) {
 	check(t, errorOf(keyboard.WriteString("\x03")))
 	p.expect(syscall.SIGINT.String())
 	p.signal(syscall.SIGCONT)
-	for _, sig := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGTERM} {
+	p.signal(syscall.SIGUSR1)
+	p.expect(syscall.SIGUSR1.String())
+	// Those that a process sends are passed on, in the foreground too.
+	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM} {
 		p.signal(sig)
 		p.expect(sig.String())
 	}
@@ -127,7 +130,7 @@ func TestExecDeliversCtrlCOnce(t *testing.T) {
 func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
-		t.Skipf("no pseudo-terminals here: %v", err)
+		lacking(t, "no pseudo-terminals here: %v", err)
 	}
 	t.Cleanup(func() { _ = keyboard.Close() })
 	check(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
