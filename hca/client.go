@@ -33,6 +33,7 @@ type client struct {
 	arena                              *arena
 	doorbell                           *ring.Doorbell
 	registry                           *memreg.Registry
+	watch                              *processWatch // nil unless it has memory outside Go's heap
 
 	pds       map[uint32]*protectionDomain
 	regions   map[ctl.Keys]*region
@@ -96,14 +97,14 @@ func (s *session) open(c *call, request ctl.Open) error {
 	cl.byPID = process != nil
 	cl.doorbell = cl.arena.Doorbell()
 	cl.registry = memreg.NewRegistry(memreg.Owner{
-		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings,
+		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings, Stale: cl.explainStale,
 	})
 	if a.config.Strict {
 		cl.beStrict()
 	}
 	s.client, a.clients = cl, append(a.clients, cl)
 	s.user.log.Debug("device opened", "device", d, "pid", cl.pid, "direct", cl.direct)
-	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, NeedMemory: !cl.byPID, Strict: a.config.Strict})
+	return c.replyWith([]sys.FD{cl.file, cl.bell, waitersEnd, theirs}, ctl.Opened{Salt: cl.salt, Direct: cl.direct, ByPID: process != nil, Strict: a.config.Strict})
 }
 
 // acquire makes the client's bell and arena.
@@ -174,6 +175,10 @@ func (cl *client) free() {
 	}
 	if cl.freed = true; cl.strict != nil {
 		cl.strict.leave()
+	}
+	cl.registry.Unpin()
+	if cl.watch != nil {
+		cl.watch.leave(cl)
 	}
 	cl.adapter.poller.Forget(cl.bell)
 	sys.CloseAll(cl.bell, cl.waiters, cl.processMemory)

@@ -46,6 +46,7 @@ type adapter struct {
 	listener               sys.FD
 	acceptAgain            timer
 	sessions               map[sys.FD]*session
+	watches                map[sys.FD]*processWatch
 	clients                []*client // those whose doorbells count
 	called                 bool      // since the last turn of the loop
 	lastCall               time.Duration
@@ -106,7 +107,7 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 	}
 	a := &adapter{
 		config: cfg, namespaces: sys.OwnNamespaces(), users: map[int]*user{}, groups: map[ctl.Group][]*queuePair{},
-		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, qps: map[ib.QPN]*queuePair{},
+		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, watches: map[sys.FD]*processWatch{}, qps: map[ib.QPN]*queuePair{},
 		inbox: make([]byte, ctl.MaxMessage), bell: bell, counted: map[*queuePair]struct{}{}, pings: map[ib.PSN]*ping{},
 		explanations: rate.NewLimiter(explanationsPerSecond, explanationBurst),
 	}
@@ -216,6 +217,9 @@ func (a *adapter) serve(readable []sys.FD) {
 			a.settle()
 			a.called, a.lastCall = true, spin.Now()
 			s.charge(began, a.lastCall)
+		} else if w := a.watches[fd]; w != nil {
+			w.attend()
+			a.settle()
 		} else if fd == a.listener {
 			a.accept()
 		} else {

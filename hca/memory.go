@@ -11,7 +11,6 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/memreg"
-	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/internal/words"
 )
 
@@ -85,51 +84,6 @@ func (cl *client) deallocPD(c *call, request ctl.Handle) error {
 	return c.reply()
 }
 
-// bringsMemory reports whether the session's next request is an OpPassMemory that passMemory will act on.
-func (s *session) bringsMemory() bool {
-	cl := s.client
-	if cl == nil || cl.closing || cl.byPID || cl.processMemory != sys.NoFD || s.outstanding >= ctl.MaxOutstanding ||
-		s.user.guard != nil && s.user.guard.Ready() != nil {
-		return false
-	}
-	var header ctl.Header
-	_, err := ctl.Decode(s.fd.Peek(s.adapter.inbox[:ctl.HeaderSize]), &header)
-	return err == nil && ctl.Op(header.Code) == ctl.OpPassMemory
-}
-
-// passMemory takes the client's /proc/self/mem, for where its pid is of no use.
-func (cl *client) passMemory(c *call, _ nothing) error {
-	if cl.byPID || cl.processMemory != sys.NoFD {
-		return c.reply()
-	}
-	if cl.user.guard == nil {
-		cl.user.guard = memreg.NewGuard()
-	}
-	guard, passed := cl.user.guard, c.passed
-	if len(passed) == 0 {
-		return cmp.Or(guard.Ready(), sys.ErrDescriptors)
-	}
-	var process *memreg.Process
-	var refusal error
-	err := guard.Do(func() {
-		if process, refusal = memreg.ProcessByFile(passed[0]); refusal != nil {
-			passed[0].Close()
-		}
-		sys.CloseAll(passed[1:]...)
-	})
-	if err != nil {
-		return err
-	}
-	if refusal != nil {
-		return refusal
-	}
-	if cl.processMemory = passed[0]; cl.adapter.config.System {
-		process = process.Guarded(guard)
-	}
-	cl.registry.Reach(process)
-	return c.reply()
-}
-
 func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	pd, err := cl.pd(request.PD)
 	if err != nil {
@@ -145,7 +99,10 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 			"close regions, or raise hcad's --memlock", r.pinned(), inUse, limit)
 	}
 	if request.InPlace {
-		return cl.replaceMR(c, request.Replaces, r)
+		return cl.replaceMR(c, request.Replaces, r, request.SamePages)
+	}
+	if request.Foreign.Home != 0 && cl.watch != nil && !cl.watch.Settled() {
+		return errs.New(ctl.ErrUnsettled, "another thread is changing the process's mappings; try again")
 	}
 	var keys ctl.Keys
 	if keys.LKey, keys.RKey, err = cl.registry.Register(r.Region); err != nil {
@@ -154,6 +111,9 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 	if old := cl.regions[request.Replaces]; old != nil {
 		old.replaced = true
 	}
+	if cl.watch != nil {
+		cl.watch.follow(cl, keys.LKey, request.Foreign)
+	}
 	cl.regions[keys] = r
 	cl.account(r.pinned())
 	pd.regions++
@@ -161,7 +121,7 @@ func (cl *client) regMR(c *call, request ctl.RegMR) error {
 }
 
 // replaceMR puts r under the keys of a region that it ends. A refusal changes nothing.
-func (cl *client) replaceMR(c *call, keys ctl.Keys, r *region) error {
+func (cl *client) replaceMR(c *call, keys ctl.Keys, r *region, samePages bool) error {
 	old, err := cl.unboundRegion(keys)
 	if err = cmp.Or(err, cl.registry.CheckReplacement(r.Region)); err != nil {
 		return err
@@ -169,7 +129,7 @@ func (cl *client) replaceMR(c *call, keys ctl.Keys, r *region) error {
 	cl.account(r.pinned())
 	r.pd.regions++
 	cl.withdraw(keys, old, func() {
-		cl.registry.Replace(keys.LKey, keys.RKey, r.Region)
+		cl.registry.Replace(keys.LKey, keys.RKey, r.Region, samePages)
 		cl.regions[keys] = r
 		_ = c.reply(keys)
 	})

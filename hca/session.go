@@ -91,13 +91,13 @@ func (a *adapter) resumeAccepting() {
 type call struct {
 	session *session
 	id      uint32
-	passed  []sys.FD // for the handler of OpPassMemory to close
+	passed  []sys.FD // for the handler to close; see bringsDescriptor
 }
 
 // receive handles one request, so that no session can keep the loop to itself.
 func (s *session) receive() {
 	// Even closing a descriptor can block, so none is taken unless it is wanted.
-	message, passed, err := s.fd.Receive(s.adapter.inbox, s.bringsMemory())
+	message, passed, err := s.fd.Receive(s.adapter.inbox, s.bringsDescriptor())
 	if errors.Is(err, syscall.EAGAIN) {
 		return
 	}

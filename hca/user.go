@@ -86,6 +86,7 @@ var headlines = map[string]struct {
 	ctl.Dropped:    {slog.LevelInfo, "packet dropped"},
 	ctl.FailedCM:   {slog.LevelInfo, "connection failed"},
 	ctl.Finding:    {slog.LevelWarn, "strict mode has a finding"},
+	ctl.Stale:      {slog.LevelWarn, "memory was used after it was freed"},
 	ctl.BadClient:  {slog.LevelWarn, "trouble with a client"},
 }
 

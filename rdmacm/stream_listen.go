@@ -63,12 +63,11 @@ func (l *StreamListener) takeRequests() {
 		if err == nil {
 			err = id.openDevice(l.open)
 		}
-		switch {
-		case err != nil: // only the client hears of it, because servers take any error from Accept for the listener's end
+		if err != nil { // only the client hears of it, because servers take any error from Accept for the listener's end
 			c.refuse(err)
-		case l.takePlace():
+		} else if l.takePlace() {
 			l.working.Go(func() { l.admit(c) })
-		default:
+		} else {
 			c.refuse(net.ErrClosed)
 		}
 	}

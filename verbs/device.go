@@ -36,7 +36,7 @@ type Device struct {
 	reports    *rate.Limiter
 	eventful   chan struct{} // holds a token when the daemon may have an asynchronous event
 	toldFatal  atomic.Bool
-	needMemory atomic.Bool
+	private    privateMemory
 	// crowded means that the last request went to the daemon, which needs a core to run it.
 	crowded atomic.Bool
 
@@ -180,5 +180,6 @@ func (d *Device) release() {
 	d.bell.Close()
 	d.space.Close()
 	d.pool.Close()
+	d.private.close()
 	sys.Unmap(d.arena)
 }

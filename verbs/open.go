@@ -105,7 +105,7 @@ func (d *Device) open(name string) error {
 	d.space = memreg.NewSpace(memreg.Owner{PID: os.Getpid(), KeyTable: d.arena.KeyTable(), Salt: opened.Salt, File: sys.NoFD})
 	d.hub = direct.NewHub(d.client, d.arena)
 	d.slowdown, d.strict = int64(info.Slowdown), opened.Strict
-	d.needMemory.Store(opened.NeedMemory)
+	d.private.byPID = opened.ByPID
 	d.crowded.Store(!opened.Direct)
 	d.waiters = newEventPipe(waitersEnd, waiters)
 	d.background.Go(d.wakeWaiters)

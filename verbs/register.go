@@ -2,13 +2,13 @@ package verbs
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
 	"github.com/softhca/softhca/internal/memreg"
-	"github.com/softhca/softhca/internal/sys"
 )
 
 // MRAttr holds the options of RegMR and Rereg.
@@ -40,8 +40,12 @@ func (pd *PD) AllocMR(size int, access Access) (*MR, error) {
 }
 
 // RegMR registers any memory of the process: the Go heap, a mapping, or C's
-// (ibv_reg_mr). The memory is pinned until Close, and must stay mapped until then.
-// It fails with EFAULT if b is not mapped with the rights asked for.
+// (ibv_reg_mr). It fails with EFAULT if b is not mapped with the rights asked for.
+//
+// The region holds b's pages until Close. If the program unmaps or discards them first, requests
+// still reach those old pages, and the daemon explains the first such request as a stale
+// registration. For a private mapping that takes userfaultfd, and io_uring to keep its contents.
+// Docker's default sandbox denies both, so there a private mapping must stay until Close.
 //
 // With AccessOnDemand, b is neither faulted in nor checked, and does not count against
 // the memlock limit. Its mappings may change, and a request that meets a hole fails.
@@ -94,16 +98,18 @@ func (pd *PD) register(attr MRAttr, pin func() (*memreg.Pin, error), replaces ct
 	if r.pin, err = pin(); err != nil {
 		return nil, err
 	}
+	request := ctl.RegMR{Replaces: replaces, Locked: r.pin.Locked()}
+	if !r.pin.Region().Shared {
+		request.Foreign, err = d.private.offer(d.client, r.pin)
+	}
 	region := r.pin.Region()
 	region.PD, region.Access = pd.id.Handle, attr.Access
 	if attr.HasIOVA {
 		region.Addr = attr.IOVA
 	}
-	if !region.Shared {
-		err = d.passMemory()
-	}
-	if err == nil {
-		err = d.client.Call(ctl.OpRegMR, ctl.RegMR{Region: ctl.Region(region), Replaces: replaces, Locked: r.pin.Locked()}, &r.keys)
+	request.Region = ctl.Region(region)
+	for again := err == nil; again; again = errors.Is(err, ctl.ErrUnsettled) {
+		err = d.client.Call(ctl.OpRegMR, request, &r.keys)
 	}
 	if err != nil {
 		r.pin.Release()
@@ -111,27 +117,10 @@ func (pd *PD) register(attr MRAttr, pin func() (*memreg.Pin, error), replaces ct
 	}
 	r.addr, r.length = region.Addr, region.Length
 	if region.Shared || attr.Access&AccessOnDemand == 0 {
-		r.touchable = r.pin.Bytes()
+		r.touchable = r.pin.Touchable()
 	}
-	d.space.Adopt(r.keys.LKey, r.touchable)
+	d.space.Adopt(r.keys.LKey, r.touchable, r.pin.Fragile())
 	return r, nil
-}
-
-// passMemory gives the daemon a way to this process's memory, if it has none.
-func (d *Device) passMemory() error {
-	if !d.needMemory.Load() {
-		return nil
-	}
-	fd, err := sys.OpenOwnMemory()
-	if err != nil {
-		return errs.New(err, "the daemon cannot use process_vm_writev, and %v; use AllocMR", err)
-	}
-	defer fd.Close()
-	if _, err := d.client.Exchange(ctl.OpPassMemory, nil, []sys.FD{fd}); err != nil {
-		return err
-	}
-	d.needMemory.Store(false)
-	return nil
 }
 
 // Rereg gives the region other rights, and other memory or another protection domain
@@ -196,10 +185,10 @@ func (mr *MR) forgetMemory() {
 // deregister ends the registration, unless a live daemon refuses.
 func (r *registration) deregister() error {
 	d := r.pd.device
-	d.space.Adopt(r.keys.LKey, nil)
+	d.space.Adopt(r.keys.LKey, nil, false)
 	err := d.client.Call(ctl.OpDeregMR, r.keys)
 	if err != nil && d.client.Err() == nil {
-		d.space.Adopt(r.keys.LKey, r.touchable)
+		d.space.Adopt(r.keys.LKey, r.touchable, r.pin.Fragile())
 		return err
 	}
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 // Finding is a mistake that strict mode has found in a program.
 type Finding struct {
 	_ [0]func()
-	// Kind is "buffer-changed", "small-cq", "region-in-use" or "left-open".
+	// Kind is "buffer-changed", "small-cq", "region-in-use", "stale-registration" or "left-open".
 	Kind string
 	PID  int
 	QPN  verbs.QPN // 0 if it concerns none

@@ -40,7 +40,7 @@ type library struct {
 }
 
 var libraries = []library{
-	{name: "libibverbs.so", sources: "verbs", refusal: "EOPNOTSUPP"},
+	{name: "libibverbs.so", sources: "verbs", needs: []string{preload}, refusal: "EOPNOTSUPP"},
 	{name: "librdmacm.so", sources: "cm", needs: []string{"libibverbs.so.1"}, refusal: "-1"},
 }
 
@@ -158,7 +158,8 @@ func Build(dir string) error {
 		return err
 	}
 	made := []string{preload}
-	err = link(work, preload, "src/preload/ucx.c", "src/preload/libfabric.c", "-ldl")
+	// The C library jumps into it, so it is never unloaded. It runs inside malloc, so nothing is left to bind lazily.
+	err = link(work, preload, slices.Concat(sourcesIn("preload"), sourcesIn("pin"), []string{"-Wl,-z,nodelete,-z,now", "-pthread", "-ldl"})...)
 	for i, l := range libraries {
 		if err == nil {
 			err = l.build(work, from[i])
@@ -181,13 +182,16 @@ func (l library) build(work, original string) error {
 	if err != nil {
 		return err
 	}
-	own, _ := fs.Glob(clib.Sources, "src/"+l.sources+"/*.c")
-	common, _ := fs.Glob(clib.Sources, "src/common/*.c")
 	if err := errors.Join(os.WriteFile(filepath.Join(work, "versions"), script, 0o644), os.WriteFile(filepath.Join(work, "stubs.c"), stubs, 0o644),
 		os.Symlink(l.name+".1", filepath.Join(work, l.name))); err != nil {
 		return err
 	}
-	return link(work, l.name+".1", slices.Concat(own, common, []string{"stubs.c", "-Wl,--version-script=versions", "-Wl,-Bsymbolic", "-pthread"}, l.needs)...)
+	return link(work, l.name+".1", slices.Concat(sourcesIn(l.sources), sourcesIn("common"), []string{"stubs.c", "-Wl,--version-script=versions", "-Wl,-Bsymbolic", "-pthread"}, l.needs)...)
+}
+
+func sourcesIn(dir string) []string {
+	paths, _ := fs.Glob(clib.Sources, "src/"+dir+"/*.c") // the pattern is well formed
+	return paths
 }
 
 func link(work, name string, inputs ...string) error {

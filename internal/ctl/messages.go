@@ -121,18 +121,20 @@ type Open struct {
 
 // Opened answers Open.
 type Opened struct {
-	Salt       uint32 // of the key table
-	Direct     bool   // it may use the direct lane
-	NeedMemory bool   // send OpPassMemory before registering private memory
-	Strict     bool   // end each post with OpPosted, and send OpReleaseSends before waiting
+	Salt   uint32 // of the key table
+	Direct bool   // it may use the direct lane
+	ByPID  bool   // the daemon reaches its private memory even without OpPassMemory
+	Strict bool   // end each post with OpPosted, and send OpReleaseSends before waiting
 }
 
 // RegMR registers a region.
 type RegMR struct {
 	Region
-	Replaces Keys // a region that the client closes next, and that need not count against its limit
-	Locked   bool
-	InPlace  bool // it takes over the keys of Replaces, which ends with that; only for private memory
+	Replaces  Keys // a region that the client closes next, and that need not count against its limit
+	Locked    bool
+	InPlace   bool // it takes over the keys of Replaces, which ends with that; only for private memory
+	SamePages bool // it also takes over the pages of Replaces, wherever they are now
+	Foreign   Foreign
 }
 
 // AllocMW asks for a memory window.

@@ -114,6 +114,7 @@ const (
 	BadClient  = "client"
 	FailedCM   = "cm"
 	Finding    = "strict"
+	Stale      = "stale"
 )
 
 // ErrorReport is one explanation. Its text may come from a client, and hold anything.

@@ -12,13 +12,14 @@ const (
 	SmallCQ       = "small-cq"
 	RegionInUse   = "region-in-use"
 	LeftOpen      = "left-open"
+	StaleMR       = "stale-registration"
 )
 
 // Poison is the one liberty that can be waived, for programs that post more of a buffer than they own.
 const Poison = "poison"
 
 // Waivable lists what strict mode can be told to leave out.
-var Waivable = []string{BufferChanged, SmallCQ, RegionInUse, LeftOpen, Poison}
+var Waivable = []string{BufferChanged, SmallCQ, RegionInUse, LeftOpen, StaleMR, Poison}
 
 // Posted tells a strict daemon of new requests in a queue pair, or else in a shared receive queue.
 type Posted struct{ QP, SRQ uint32 }

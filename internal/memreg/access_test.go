@@ -144,7 +144,7 @@ func TestReplaceKeepsTheKeys(t *testing.T) {
 	replacement := memreg.Region{Addr: next.addr, Length: 8, Backing: next.addr, PD: pd, Access: ib.AccessRemoteRead}
 	must(t, o.CheckReplacement(replacement))
 	o.Withdraw(old.lkey)
-	o.Replace(old.lkey, old.rkey, replacement)
+	o.Replace(old.lkey, old.rkey, replacement, false)
 
 	copy(next.bytes, "replaced")
 	for _, space := range []*memreg.Space{o.Space(), o.peer} {

@@ -32,7 +32,7 @@ func (b *Batch) add(addr uint64, data []byte) {
 // Want adds a span to those that Gather will read, and reports false if it cannot join them.
 func (b *Batch) Want(s *Span) bool {
 	var room [BatchPiece]byte
-	if s.Mapped() || s.process.file != sys.NoFD || s.length == 0 || s.length > BatchPiece {
+	if s.Mapped() || s.process.pid == 0 || s.pages != nil && s.pages.extents != nil || s.length == 0 || s.length > BatchPiece {
 		return false
 	}
 	if b.process == nil {
@@ -57,7 +57,7 @@ func (b *Batch) Gather() []byte {
 
 // Hold makes short writes to a space wait for Release. Nobody may learn of them before that.
 func (b *Batch) Hold(s *Space) {
-	if p := s.process; p != nil && p.file == sys.NoFD {
+	if p := s.process; p != nil && p.pid != 0 {
 		b.begin(p)
 		b.proven, p.held = 0, b
 	}
@@ -72,11 +72,19 @@ func (b *Batch) Release() {
 }
 
 func (b *Batch) scatter() {
-	if len(b.pieces) > 1 {
-		// Their page took a write a moment ago. If it has gone since, it might as well have gone after them.
-		_ = b.vectors.Copy(b.process.pid, b.bytes, b.pieces, true)
-		b.begin(b.process)
+	if len(b.pieces) <= 1 {
+		return
 	}
+	p := b.process
+	// Their page took a write a moment ago. If it has been protected since, the file still reaches it.
+	if b.vectors.Copy(p.pid, b.bytes, b.pieces, true) != nil && p.file != sys.NoFD {
+		rest := b.bytes[1:]
+		for _, piece := range b.pieces[1:] {
+			_ = p.copyByFile(piece.Addr, rest[:piece.Length], nil, true) // if the page has gone, it might as well have gone after them
+			rest = rest[piece.Length:]
+		}
+	}
+	b.begin(p)
 }
 
 // takes reports whether a copy can wait. If not, the caller makes it, and calls prove once a write has succeeded.

@@ -17,6 +17,8 @@ type Span struct {
 	process *Process // otherwise
 	addr    uint64   // in that process
 	length  uint64
+	pages   *Pages // in the daemon, if its pages are pinned: where they are now
+	fragile bool   // it is mapped, but this process's program may unmap it
 }
 
 // Bytes returns a Span of the caller's own bytes.
@@ -32,7 +34,20 @@ func (s Span) cut(offset, n uint64) Span {
 	if s.Mapped() {
 		return Bytes(s.bytes()[offset : offset+n])
 	}
-	return Span{process: s.process, addr: s.addr + offset, length: n}
+	return Span{process: s.process, addr: s.addr + offset, length: n, pages: s.pages}
+}
+
+// write stores body at an offset in a span that is not mapped, and then tail after it.
+func (s *Span) write(offset uint64, body, tail []byte) error { return s.copy(offset, body, tail, true) }
+
+// read fills body from an offset in a span that is not mapped, and tail from what follows.
+func (s *Span) read(offset uint64, body, tail []byte) error { return s.copy(offset, body, tail, false) }
+
+func (s *Span) copy(offset uint64, body, tail []byte, write bool) error {
+	if s.pages != nil {
+		return s.pages.copy(s.process, s.addr+offset, body, tail, write)
+	}
+	return s.process.copy(s.addr+offset, body, tail, write)
 }
 
 // tailWidth returns the size of the aligned word that s ends with, or 1.
@@ -57,8 +72,11 @@ func (s *Span) unreadable(err error) error { return fmt.Errorf("%w %s", ErrSourc
 func (s *Span) unwritable(err error) error { return fmt.Errorf("cannot write %s", s.lost(err)) }
 
 func (s *Span) lost(err error) string {
-	return fmt.Sprintf("%d B at %#x (%v): the memory was unmapped or protected while registered, is on demand and not mapped, or its process is gone",
-		s.length, s.addr, err)
+	if errors.Is(err, errLost) {
+		return fmt.Sprintf("%d B at %#x: %v", s.length, s.addr, err)
+	}
+	return fmt.Sprintf("%d B at %#x (%v): the memory is on demand and not mapped with that right, its file was cut short, "+
+		"it was unmapped in a way that could not be followed, or its process is gone", s.length, s.addr, err)
 }
 
 // maxStep bounds one copy, during which the collector cannot stop this goroutine.
@@ -175,14 +193,14 @@ func copyThroughKernel(dst, src *Span, body uint64) error {
 	switch {
 	case src.Mapped():
 		from := src.bytes()
-		if err := dst.process.write(dst.addr, from[:body], from[body:]); err != nil {
+		if err := dst.write(0, from[:body], from[body:]); err != nil {
 			return dst.unwritable(err)
 		}
 		return nil
 	case dst.Mapped():
 		var word [8]byte
 		to, tail := dst.bytes(), word[:dst.length-body]
-		if err := src.process.read(src.addr, to[:body], tail); err != nil {
+		if err := src.read(0, to[:body], tail); err != nil {
 			return src.unreadable(err)
 		}
 		storeTail(to[body:], tail)
@@ -206,10 +224,10 @@ func bounce(dst, src *Span, body uint64) error {
 		if done+part == body {
 			n = dst.length - done
 		}
-		if err := src.process.read(src.addr+done, buffer[:n], nil); err != nil {
+		if err := src.read(done, buffer[:n], nil); err != nil {
 			return src.unreadable(err)
 		}
-		if err := dst.process.write(dst.addr+done, buffer[:part], buffer[part:n]); err != nil {
+		if err := dst.write(done, buffer[:part], buffer[part:n]); err != nil {
 			return dst.unwritable(err)
 		}
 		done += n
@@ -253,13 +271,13 @@ func (s *Span) word() *uint64 { return (*uint64)(unsafe.Pointer(s.base)) }
 
 func (s *Span) update(next func(old uint64) uint64) (uint64, error) {
 	var word [8]byte
-	if err := s.process.read(s.addr, word[:], nil); err != nil {
+	if err := s.read(0, word[:], nil); err != nil {
 		return 0, s.unwritable(err)
 	}
 	old := binary.NativeEndian.Uint64(word[:])
 	if value := next(old); value != old {
 		binary.NativeEndian.PutUint64(word[:], value)
-		if err := s.process.write(s.addr, nil, word[:]); err != nil {
+		if err := s.write(0, nil, word[:]); err != nil {
 			return 0, s.unwritable(err)
 		}
 	}

@@ -21,10 +21,11 @@ var pins = struct {
 
 // Pin holds a region's memory in place in its owner.
 type Pin struct {
-	bytes  []byte
-	region Region
-	block  *block
-	pinner runtime.Pinner
+	bytes   []byte
+	region  Region
+	block   *block
+	pinner  runtime.Pinner
+	foreign *foreign // nil unless the program can unmap the memory
 }
 
 // populate faults b in, which shows whether it is mapped with the rights asked for.
@@ -51,7 +52,11 @@ func (p *Pool) Pin(b []byte, access ib.Access) (*Pin, error) {
 			return nil, err
 		}
 	}
-	return p.hold(b[:len(b):len(b)], retainBlock(addressOf(b))), nil
+	pin := p.hold(b[:len(b):len(b)], retainBlock(addressOf(b)))
+	if pin.block == nil && len(b) > 0 && access&ib.AccessOnDemand == 0 && !sys.GoOwns(b) {
+		pin.foreign = new(foreign)
+	}
+	return pin, nil
 }
 
 // hold makes the Pin of bytes. It takes over the caller's reference to within, the block that they start in, if any.
@@ -97,6 +102,9 @@ func (p *Pin) Release() {
 	delete(pins.held, p)
 	pins.Unlock()
 	p.pinner.Unpin()
+	if p.foreign != nil {
+		p.foreign.release()
+	}
 	if p.block != nil {
 		p.block.release()
 	}

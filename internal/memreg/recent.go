@@ -42,7 +42,7 @@ func (d Domain) remember(r *Recent, key uint32, as role, need ib.Access, addr, n
 		return nil
 	}
 	v, keys := d.space.view(d.space.row(key), e), atomic.LoadUint64(&e.keys)
-	if v == nil || keys == 0 {
+	if v == nil || v.fragile || keys == 0 {
 		return nil
 	}
 	r.entry, r.keys, r.serial, r.key, r.addr, r.bytes = e, keys, e.serial, key, e.Addr, v.bytes

@@ -49,6 +49,10 @@ type Registry struct {
 
 	windows  map[uint32]*window // by row
 	bindings map[uint32]int     // how many are bound to the region in a row
+
+	stale   func(qp ib.QPN, why error)
+	extents int          // of all Pages
+	pinRing *sys.PinRing // nil unless the owner is watched, and the system has one
 }
 
 type retiredRow struct{ row, lkey, rkey uint32 }
@@ -58,14 +62,60 @@ func NewRegistry(o Owner) *Registry {
 	space := NewSpace(o)
 	mirror := space.entries
 	space.entries = nil
-	return &Registry{space: space, mirror: mirror, windows: map[uint32]*window{}, bindings: map[uint32]int{}}
+	return &Registry{space: space, mirror: mirror, windows: map[uint32]*window{}, bindings: map[uint32]int{}, stale: o.Stale}
 }
 
 // Space returns the daemon's view of the regions.
 func (r *Registry) Space() *Space { return r.space }
 
-// Reach sets the way to the owner's private memory.
-func (r *Registry) Reach(p *Process) { r.space.process = p }
+// Reach adds a way by file to the owner's private memory.
+func (r *Registry) Reach(p *Process) {
+	if old := r.space.process; old != nil {
+		old.file, old.guard = p.file, p.guard
+	} else {
+		r.space.process = p
+	}
+}
+
+// ByPID reports whether the owner's private memory is reached with process_vm_readv and process_vm_writev.
+func (r *Registry) ByPID() bool { return r.space.process != nil && r.space.process.pid != 0 }
+
+// UsePinRing takes over the ring in which the owner holds its foreign pages.
+func (r *Registry) UsePinRing(ring *sys.PinRing) { r.pinRing = ring }
+
+// Pages returns those of a region in force, or nil unless it pins private memory.
+func (r *Registry) Pages(key ib.LKey) *Pages { return r.space.pages[r.space.row(uint32(key))] }
+
+// Unpin ends the pinning of all regions, as their owner goes.
+func (r *Registry) Unpin() {
+	for row := range r.space.pages {
+		if r.windows[uint32(row)] == nil {
+			r.setPages(uint32(row), nil)
+		}
+	}
+	if r.pinRing != nil {
+		r.pinRing.Close()
+	}
+}
+
+func (r *Registry) setPages(row uint32, pages *Pages) {
+	if old := r.space.pages[row]; old != nil {
+		old.release()
+	}
+	r.space.pages[row] = pages
+}
+
+func (r *Registry) newPages(key ib.LKey, region Region) *Pages {
+	if region.Shared || region.Length == 0 || region.Access&ib.AccessOnDemand != 0 {
+		return nil
+	}
+	return &Pages{registry: r, lkey: key, region: region}
+}
+
+// hideFromPosters takes a region's keys out of the copy of the table, and leaves them in force here.
+func (r *Registry) hideFromPosters(key ib.LKey) {
+	sys.Store64(&r.mirror[r.space.row(uint32(key))].keys, 0)
+}
 
 // Register checks a region, and puts it in force under new keys.
 func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
@@ -87,6 +137,7 @@ func (r *Registry) Register(region Region) (ib.LKey, ib.RKey, error) {
 	r.free = r.free[1:]
 	lkey := r.newKey(old, 0)
 	rkey := r.newKey(old, lkey)
+	r.setPages(old.row, r.newPages(ib.LKey(lkey), region))
 	r.publish(e, lkey, rkey)
 	return ib.LKey(lkey), ib.RKey(rkey), nil
 }
@@ -96,7 +147,9 @@ func (r *Registry) publish(e entry, lkey, rkey uint32) {
 	r.mirror[row] = e
 	e.keys = uint64(lkey)<<localKey | uint64(rkey)
 	r.space.entries[row] = e
-	sys.Store64(&r.mirror[row].keys, e.keys)
+	if pages := r.space.pages[row]; pages == nil || pages.extents == nil {
+		sys.Store64(&r.mirror[row].keys, e.keys)
+	}
 }
 
 // CheckReplacement returns an error if Replace must not be given region.
@@ -108,8 +161,14 @@ func (r *Registry) CheckReplacement(region Region) error {
 }
 
 // Replace is in place of Release: it puts a withdrawn region's keys back in force, for another region.
-func (r *Registry) Replace(lkey ib.LKey, rkey ib.RKey, region Region) {
-	r.space.setView(r.space.row(uint32(lkey)), nil)
+// With samePages, a region of the same memory keeps the pages that the withdrawn one had, wherever they are.
+func (r *Registry) Replace(lkey ib.LKey, rkey ib.RKey, region Region, samePages bool) {
+	row := r.space.row(uint32(lkey))
+	r.space.setView(row, nil)
+	old, pages := r.space.pages[row], r.newPages(lkey, region)
+	if !samePages || old == nil || pages == nil || old.region.Backing != region.Backing || old.region.Length != region.Length {
+		r.setPages(row, pages)
+	}
 	r.serials++
 	r.publish(entry{serial: r.serials, Region: region}, uint32(lkey), uint32(rkey))
 }
@@ -121,7 +180,7 @@ func (r *Registry) spareRow() (retiredRow, error) {
 			return retiredRow{}, errs.New(syscall.ENOMEM, "the limit of %d regions and windows is reached; close some", MaxRegions)
 		}
 		r.free = append(r.free, retiredRow{row: uint32(len(s.entries))})
-		s.entries = append(s.entries, entry{})
+		s.entries, s.pages = append(s.entries, entry{}), append(s.pages, nil)
 	}
 	return r.free[0], nil
 }
@@ -170,14 +229,14 @@ func (r *Registry) newKey(old retiredRow, taken uint32) uint32 {
 // Withdraw takes a region's keys out of force. Accesses that have already passed
 // their check may go on, and Release must follow once they have ended.
 func (r *Registry) Withdraw(key ib.LKey) {
-	row := r.space.row(uint32(key))
-	r.space.entries[row].keys = 0
-	sys.Store64(&r.mirror[row].keys, 0)
+	r.space.entries[r.space.row(uint32(key))].keys = 0
+	r.hideFromPosters(key)
 }
 
 // Release frees what is left of a withdrawn region.
 func (r *Registry) Release(lkey ib.LKey, rkey ib.RKey) {
 	row := r.space.row(uint32(lkey))
 	r.space.setView(row, nil)
+	r.setPages(row, nil)
 	r.free = append(r.free, retiredRow{row, uint32(lkey), uint32(rkey)})
 }

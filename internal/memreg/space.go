@@ -18,6 +18,8 @@ type Owner struct {
 	File     sys.FD   // its memory file; NoFD in the owner itself, which calls Adopt
 	Process  *Process // nil if its private memory is out of reach
 	Budget   *Budget  // nil for no bound
+	// Stale hears, in the daemon, of the first request on an MR that uses pages which its program has given up.
+	Stale func(qp ib.QPN, why error)
 }
 
 // Space is one owner's registered memory, as seen from this process. It is safe
@@ -26,6 +28,7 @@ type Space struct {
 	table
 	file    sys.FD
 	process *Process
+	pages   []*Pages // by row; only in the daemon
 
 	budget *Budget
 
@@ -40,9 +43,10 @@ type viewPage [viewsPerPage]atomic.Pointer[view]
 
 // view is a region's bytes in this process.
 type view struct {
-	serial uint64
-	bytes  []byte
-	within *mapping // nil if someone else keeps the bytes mapped
+	serial  uint64
+	bytes   []byte
+	within  *mapping // nil if someone else keeps the bytes mapped
+	fragile bool     // see Span
 }
 
 // NewSpace returns the view of an owner's regions from the owner itself or from a peer.
@@ -54,11 +58,12 @@ func NewSpace(o Owner) *Space {
 }
 
 // Adopt tells the owner's own Space which bytes a new region is. With nil it lets them go.
-func (s *Space) Adopt(key ib.LKey, bytes []byte) {
+// They are fragile if the program can unmap them.
+func (s *Space) Adopt(key ib.LKey, bytes []byte, fragile bool) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if e := s.find(uint32(key), localKey); e != nil && bytes != nil {
-		s.setView(s.row(uint32(key)), &view{serial: e.serial, bytes: bytes})
+		s.setView(s.row(uint32(key)), &view{serial: e.serial, bytes: bytes, fragile: fragile})
 	} else {
 		s.setView(s.row(uint32(key)), nil)
 	}
@@ -132,13 +137,19 @@ func (d Domain) resolve(span *Span, a *access, skip, n uint64) (err error) {
 				return errOutOfReach
 			}
 			span.process, span.addr, span.length = s.process, e.Backing+offset, n
+			if s.pages != nil {
+				span.pages = s.pages[row]
+			}
+			if span.pages != nil && span.pages.unexplained {
+				span.pages.noteUse(d.qp, span.addr, n)
+			}
 			return nil
 		}
 		if v, err = s.mapRegion(row, e); err != nil {
 			return err
 		}
 	}
-	span.base, span.length = unsafe.SliceData(v.bytes[offset:offset+n]), n
+	span.base, span.length, span.fragile = unsafe.SliceData(v.bytes[offset:offset+n]), n, v.fragile
 	return nil
 }
 
@@ -158,7 +169,11 @@ func (d Domain) Through(qp ib.QPN) Domain { return Domain{d.space, d.pd, qp} }
 // Backing says where addr lies, given a key that has just passed its checks: at an offset in the
 // owner's memory file, or else at an address in the owner.
 func (d Domain) Backing(key uint32, addr uint64) (at uint64, inFile bool) {
-	e := &d.space.entries[d.space.row(key)]
+	row := d.space.row(key)
+	e := &d.space.entries[row]
+	if pages := d.space.pages[row]; pages != nil {
+		addr += pages.shift // each MR of one shared mapping has its own alias
+	}
 	return e.Backing + addr - e.Addr, e.Shared
 }
 

@@ -71,6 +71,7 @@ func (r *Registry) unbind(row uint32, w *window) {
 	w.bound = false
 	r.space.entries[row].keys = 0
 	r.space.setView(row, nil)
+	r.space.pages[row] = nil
 	if r.bindings[w.parent]--; r.bindings[w.parent] == 0 {
 		delete(r.bindings, w.parent)
 	}
@@ -116,7 +117,7 @@ func (r *Registry) Bind(d Domain, b ring.Bind) error {
 		w.view = view{serial: e.serial, bytes: v.bytes[offset:][:b.Length]}
 		s.setView(row, &w.view)
 	}
-	s.entries[row] = e
+	s.entries[row], s.pages[row] = e, s.pages[w.parent]
 	return nil
 }
 

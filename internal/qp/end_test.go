@@ -119,7 +119,7 @@ func newEnd(t testing.TB, num ib.QPN, o options) *end {
 func (e *end) register(b []byte, access ib.Access) (ib.LKey, ib.RKey) {
 	lkey, rkey, err := e.registry.Register(memreg.Region{Addr: base, Backing: base, Length: uint64(len(e.mem)), PD: e.pd, Access: access})
 	must(e.t, err)
-	e.registry.Space().Adopt(lkey, b)
+	e.registry.Space().Adopt(lkey, b, false)
 	e.t.Cleanup(func() {
 		e.registry.Withdraw(lkey)
 		e.registry.Release(lkey, rkey)

@@ -56,12 +56,16 @@ func (fd FD) Map(offset, length uint64) ([]byte, error) {
 	if err := checkAddressSpace(length); err != nil {
 		return nil, err
 	}
-	b, err := unix.Mmap(int(fd), int64(offset), int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	return b, os.NewSyscallError("mmap", err)
+	// unix.Mmap takes a lock that a program's unix.Munmap holds while it waits for a daemon in the same process.
+	start, err := unix.MmapPtr(int(fd), int64(offset), nil, uintptr(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	return unsafe.Slice((*byte)(start), length), nil
 }
 
 // Unmap undoes Map.
-func Unmap(b []byte) { _ = unix.Munmap(b) }
+func Unmap(b []byte) { _ = unix.MunmapPtr(unsafe.Pointer(unsafe.SliceData(b)), uintptr(len(b))) }
 
 // Lock keeps a mapping resident, and reports whether the system allowed it.
 func Lock(b []byte) bool { return unix.Mlock(b) == nil }
@@ -108,7 +112,7 @@ var adviceWorks = sync.OnceValue(func() bool {
 	if err != nil {
 		return false
 	}
-	defer Unmap(b)
+	defer func() { _ = unix.Munmap(b) }()
 	start := uintptr(unsafe.Pointer(&b[0]))
 	return advisePopulate(start, start+1, false) == nil && advisePopulate(start, start+1, true) != nil
 })

@@ -1,7 +1,6 @@
 package sys
 
 import (
-	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -49,30 +48,6 @@ func copyVectors(pid int, here []unix.Iovec, there []unix.RemoteIovec, total int
 		return unix.EFAULT
 	}
 	return nil
-}
-
-// OpenOwnMemory opens this process's /proc/self/mem. The descriptor stays bound
-// to this address space, whoever holds it.
-func OpenOwnMemory() (FD, error) {
-	const path = "/proc/self/mem"
-	fd, err := retry(func() (int, error) { return unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0) })
-	if err != nil {
-		return NoFD, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	return FD(fd), nil
-}
-
-// IsProcessMemory reports whether fd is a /proc/PID/mem: a regular file of procfs
-// with mode 0600 whose offsets are unsigned, which few but that one have.
-func (fd FD) IsProcessMemory() bool {
-	var fs unix.Statfs_t
-	var st unix.Stat_t
-	if unix.Fstatfs(int(fd), &fs) != nil || fs.Type != unix.PROC_SUPER_MAGIC ||
-		unix.Fstat(int(fd), &st) != nil || st.Mode != unix.S_IFREG|0o600 {
-		return false
-	}
-	_, err := unix.Seek(int(fd), -1<<62, 0)
-	return err == nil
 }
 
 // CopyAt moves all of b to or from a file at offset. A short count is EFAULT.

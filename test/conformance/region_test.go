@@ -150,17 +150,6 @@ var regionCases = []testCase{
 		w.settle()
 		w.is(b.QP.Explain(), verbs.StatusLocProtErr, "deregistered")
 	}},
-	{"a target that is protected while registered", setup{}, func(w *world, a, b *end) {
-		if !w.byPID {
-			w.Skip("a write through /proc/self/mem ignores protection")
-		}
-		mapped, wr := w.mmap(page), a.small(write)
-		wr.Remote = b.register(b.PD, mapped, allRights).Remote().At(0)
-		w.ok(syscall.Mprotect(mapped, syscall.PROT_NONE))
-		a.postFailing(verbs.StatusRemAccessErr, wr)
-		w.settle()
-		a.explains(verbs.StatusRemAccessErr, "protected while registered")
-	}},
 }
 
 func TestBadRights(t *testing.T) {

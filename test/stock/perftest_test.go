@@ -86,8 +86,7 @@ func TestPerftestWithTheConnectionManager(t *testing.T) {
 			}
 			user := newUser(t)
 			server := start(t, user, line)
-			awaitListener(t, user, server)
-			bytes := wantRows(t, succeed(t, start(t, user, line+loopback)), size)
+			bytes := wantRows(t, succeed(t, dial(t, user, server, line+loopback)), size)
 			succeed(t, server)
 			wantServed(t, user, program, bytes)
 		})

@@ -29,10 +29,10 @@ var wanted = []struct {
 	{"ib", false, "SGE", "^(Op|Send|Access|Attr|State|Status|Event|Link|Port|WC|MWType|GRHSize|RC$|UC$|UD$)"},
 	{"internal/ring", false, "Doorbell QPShared sendSlot recvSlot srqShared srqSlot cqShared cqRingShared cqSlot",
 		"^(ArenaSize|wordsPerGroup|DaemonRing|Channel|overrun|arm|nobody|EventSize)"},
-	{"internal/ctl", true, "Header Hello Index TableIndex Handle Device Port Event Open Opened RegMR AllocMW Keys CreateCQ ResizeCQ CQ " +
+	{"internal/ctl", true, "Header Hello Index TableIndex Handle Device Port Event Open Opened RegMR MovePages AllocMW Keys CreateCQ ResizeCQ CQ " +
 		"CreateQP QP ModifyQP CreateAH ReplyPath Membership CreateSRQ SRQ SRQLimit Posted Noted " +
 		"CMCreate CMAddress CMOffer CMEvent CMMigrate CMPost CMOption CMQPQuery",
-		"^(Version|Op|MaxMessage|MaxPrivate|Space|DatagramQKey|AnyDevice|CM|S.*Socket|.*Variable)"},
+		"^(Version|Op|MaxMessage|MaxPrivate|Move|TakenBy|Space|DatagramQKey|AnyDevice|CM|S.*Socket|.*Variable)"},
 }
 
 func main() {

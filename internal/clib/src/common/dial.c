@@ -58,7 +58,7 @@ static int connect_to(int fd, const char *path)
 	int file = open(path, O_PATH | O_CLOEXEC), error = 0;
 	if (file < 0)
 		return errno;
-	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", file);
+	snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d", file);
 	while (connect(fd, (struct sockaddr *)&address, sizeof address) != 0 && (error = errno) == EINTR)
 		error = 0;
 	close(file);

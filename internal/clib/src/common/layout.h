@@ -337,30 +337,35 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_CM_UNREACHABLE 7
 #define CTL_CM_AF_ONLY 2
 #define CTL_CM_REUSE_ADDR 1
+#define CTL_MOVE_BY_COPY 4
+#define CTL_MOVE_EXPECTED 1
+#define CTL_MOVE_LOST 5
+#define CTL_MOVE_MADE 2
+#define CTL_MOVE_NOT_MADE 3
 #define CTL_OP_ADD_FAULT 51
 #define CTL_OP_ALLOC_MW 41
 #define CTL_OP_ALLOC_PD 9
 #define CTL_OP_ATTACH_MCAST 35
-#define CTL_OP_CM_ACCEPT 65
-#define CTL_OP_CM_ADD_QUEUE 69
-#define CTL_OP_CM_BIND 61
-#define CTL_OP_CM_CONNECT 64
-#define CTL_OP_CM_CREATE 60
-#define CTL_OP_CM_DESTROY 77
-#define CTL_OP_CM_DISCONNECT 67
-#define CTL_OP_CM_ESTABLISH 75
-#define CTL_OP_CM_GROUP 68
-#define CTL_OP_CM_LISTEN 63
-#define CTL_OP_CM_MIGRATE 71
-#define CTL_OP_CM_NEXT_EVENT 59
-#define CTL_OP_CM_OPEN 58
-#define CTL_OP_CM_POST 72
-#define CTL_OP_CM_QP_ATTR 76
-#define CTL_OP_CM_REJECT 66
-#define CTL_OP_CM_REMOVE_QUEUE 70
-#define CTL_OP_CM_RESOLVE 62
-#define CTL_OP_CM_RETRACT 73
-#define CTL_OP_CM_SET_OPTION 74
+#define CTL_OP_CM_ACCEPT 64
+#define CTL_OP_CM_ADD_QUEUE 68
+#define CTL_OP_CM_BIND 60
+#define CTL_OP_CM_CONNECT 63
+#define CTL_OP_CM_CREATE 59
+#define CTL_OP_CM_DESTROY 76
+#define CTL_OP_CM_DISCONNECT 66
+#define CTL_OP_CM_ESTABLISH 74
+#define CTL_OP_CM_GROUP 67
+#define CTL_OP_CM_LISTEN 62
+#define CTL_OP_CM_MIGRATE 70
+#define CTL_OP_CM_NEXT_EVENT 58
+#define CTL_OP_CM_OPEN 57
+#define CTL_OP_CM_POST 71
+#define CTL_OP_CM_QP_ATTR 75
+#define CTL_OP_CM_REJECT 65
+#define CTL_OP_CM_REMOVE_QUEUE 69
+#define CTL_OP_CM_RESOLVE 61
+#define CTL_OP_CM_RETRACT 72
+#define CTL_OP_CM_SET_OPTION 73
 #define CTL_OP_CHOOSE_HOST 48
 #define CTL_OP_CLOSE 5
 #define CTL_OP_COUNT 43
@@ -386,9 +391,9 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_LAST_DROP 31
 #define CTL_OP_LIMIT_SRQ 38
 #define CTL_OP_LIST_FAULTS 53
-#define CTL_OP_LIST_LISTENERS 57
 #define CTL_OP_MARK_CHANNEL 16
 #define CTL_OP_MODIFY_QP 22
+#define CTL_OP_MOVE_PAGES 257
 #define CTL_OP_NEXT_EVENT 29
 #define CTL_OP_OPEN 4
 #define CTL_OP_OPEN_PIPE_WRITER 17
@@ -414,8 +419,19 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_STOP_CAPTURE 46
 #define CTL_OP_TAKE_FINDINGS 56
 #define CTL_OP_TRACE 50
+#define CTL_OP_WATCH_MEMORY 256
 #define CTL_SPACE_TCP 262
 #define CTL_SPACE_UDP 273
+#define CTL_TAKEN_BY_BRK 7
+#define CTL_TAKEN_BY_FREE 2
+#define CTL_TAKEN_BY_MADVISE 6
+#define CTL_TAKEN_BY_MMAP 4
+#define CTL_TAKEN_BY_MREMAP 5
+#define CTL_TAKEN_BY_MUNMAP 1
+#define CTL_TAKEN_BY_NONE 0
+#define CTL_TAKEN_BY_REALLOC 3
+#define CTL_TAKEN_BY_SHMAT 8
+#define CTL_TAKEN_BY_SHMDT 9
 #define CTL_ANY_DEVICE (-1)
 #define CTL_MAX_MESSAGE 16384
 #define CTL_MAX_PRIVATE 196
@@ -587,12 +603,12 @@ _Static_assert(sizeof(struct ctl_open) == 34, "layout");
 struct ctl_opened {
 	uint32_t salt;
 	uint8_t direct;
-	uint8_t need_memory;
+	uint8_t by_pid;
 	uint8_t strict;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_opened, salt) == 0, "layout");
 _Static_assert(offsetof(struct ctl_opened, direct) == 4, "layout");
-_Static_assert(offsetof(struct ctl_opened, need_memory) == 5, "layout");
+_Static_assert(offsetof(struct ctl_opened, by_pid) == 5, "layout");
 _Static_assert(offsetof(struct ctl_opened, strict) == 6, "layout");
 _Static_assert(sizeof(struct ctl_opened) == 7, "layout");
 
@@ -620,17 +636,45 @@ _Static_assert(offsetof(struct ctl_keys, lkey) == 0, "layout");
 _Static_assert(offsetof(struct ctl_keys, rkey) == 4, "layout");
 _Static_assert(sizeof(struct ctl_keys) == 8, "layout");
 
+struct ctl_foreign {
+	uint64_t home;
+	uint32_t held;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_foreign, home) == 0, "layout");
+_Static_assert(offsetof(struct ctl_foreign, held) == 8, "layout");
+_Static_assert(sizeof(struct ctl_foreign) == 12, "layout");
+
 struct ctl_reg_mr {
 	struct ctl_region region;
 	struct ctl_keys replaces;
 	uint8_t locked;
 	uint8_t in_place;
+	uint8_t same_pages;
+	struct ctl_foreign foreign;
 } __attribute__((packed));
 _Static_assert(offsetof(struct ctl_reg_mr, region) == 0, "layout");
 _Static_assert(offsetof(struct ctl_reg_mr, replaces) == 33, "layout");
 _Static_assert(offsetof(struct ctl_reg_mr, locked) == 41, "layout");
 _Static_assert(offsetof(struct ctl_reg_mr, in_place) == 42, "layout");
-_Static_assert(sizeof(struct ctl_reg_mr) == 43, "layout");
+_Static_assert(offsetof(struct ctl_reg_mr, same_pages) == 43, "layout");
+_Static_assert(offsetof(struct ctl_reg_mr, foreign) == 44, "layout");
+_Static_assert(sizeof(struct ctl_reg_mr) == 56, "layout");
+
+struct ctl_move_pages {
+	uint64_t start;
+	uint64_t length;
+	uint64_t to;
+	struct ctl_keys keys;
+	uint8_t step;
+	uint8_t taker;
+} __attribute__((packed));
+_Static_assert(offsetof(struct ctl_move_pages, start) == 0, "layout");
+_Static_assert(offsetof(struct ctl_move_pages, length) == 8, "layout");
+_Static_assert(offsetof(struct ctl_move_pages, to) == 16, "layout");
+_Static_assert(offsetof(struct ctl_move_pages, keys) == 24, "layout");
+_Static_assert(offsetof(struct ctl_move_pages, step) == 32, "layout");
+_Static_assert(offsetof(struct ctl_move_pages, taker) == 33, "layout");
+_Static_assert(sizeof(struct ctl_move_pages) == 34, "layout");
 
 struct ctl_alloc_mw {
 	uint32_t pd;

@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../pin/pin.h"
 #include "objects.h"
 
 static uint64_t canary;
@@ -50,7 +51,7 @@ static int open_device(struct context *c, struct device *d)
 	c->bell = fds[BELL];
 	c->verbs.context.cmd_fd = c->connection.fd; // programs duplicate it before they learn that it cannot be imported
 	c->verbs.context.async_fd = fds[EVENTS];
-	c->need_memory = opened.need_memory;
+	c->by_pid = opened.by_pid;
 	c->strict = opened.strict;
 	return 0;
 }
@@ -106,6 +107,7 @@ int ibv_close_device(struct ibv_context *context)
 	store_release(c->closed, true);
 	// Once this has been answered, the daemon touches no more of the process's memory.
 	hca_call(&c->connection, &(struct call){.op = CTL_OP_CLOSE});
+	softhca_unpin_device(&c->connection);
 	hca_hang_up(&c->connection);
 	munmap(c->arena, RING_ARENA_SIZE);
 	close(c->bell);

@@ -1,10 +1,10 @@
 // Memory regions.
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../pin/pin.h"
 #include "objects.h"
 
 // From Linux 5.14, and not yet in every C library's headers.
@@ -15,6 +15,7 @@ struct mr {
 	uint64_t iova;
 	unsigned access;
 	size_t vendor_zeros[4]; // vendor libraries look just past the public part
+	struct pin *pin; // NULL if it is on demand, or empty
 };
 
 // touch has the kernel read the word at a page's start, or atomically add 0 to it.
@@ -39,21 +40,6 @@ static bool populate(uintptr_t start, size_t length, bool writable)
 	return true;
 }
 
-// pass_memory gives the daemon a way to this process's memory, if its pid is of no use.
-static int pass_memory(struct context *c, const char *verb)
-{
-	if (!load_acquire(c->need_memory))
-		return 0;
-	int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-	if (fd < 0)
-		return hca_refuse(&c->connection, verb, errno, "the daemon cannot use process_vm_writev, and /proc/self/mem cannot be opened");
-	int error = hca_call(&c->connection, &(struct call){verb, CTL_OP_PASS_MEMORY, .pass = &fd});
-	close(fd);
-	if (!error)
-		store_release(c->need_memory, false);
-	return error;
-}
-
 static struct ctl_keys keys_of(const struct ibv_mr *mr) { return (struct ctl_keys){mr->lkey, mr->rkey}; }
 
 static int check_pages(const char *verb, const struct mr *mr)
@@ -65,16 +51,38 @@ static int check_pages(const char *verb, const struct mr *mr)
 			  writable ? "writable, as IBV_ACCESS_LOCAL_WRITE needs" : "readable");
 }
 
+static void report_move(void *connection, const struct ctl_move_pages *move)
+{
+	int saved = errno; // the program is in the middle of another call
+	hca_call(connection, &(struct call){.op = CTL_OP_MOVE_PAGES, REQUEST(*move)});
+	errno = saved;
+}
+
+// pin_pages holds the pages that are at the region's address now.
+static int pin_pages(const char *verb, struct mr *mr, struct ctl_keys keys)
+{
+	static bool warned;
+	struct connection *c = connection_of(mr->ibv.context);
+	mr->pin = NULL;
+	if (mr->access & IBV_ACCESS_ON_DEMAND || !mr->ibv.length)
+		return 0;
+	if (softhca_why_unpinned() && !__atomic_exchange_n(&warned, true, __ATOMIC_RELAXED))
+		hca_refuse(c, verb, 0, "regions work, but cannot keep pages that are unmapped, because %s; deregister memory before freeing it",
+			   softhca_why_unpinned());
+	mr->pin = softhca_pin(c, report_move, keys, (uintptr_t)mr->ibv.addr, mr->ibv.length);
+	return mr->pin ? 0 : hca_refuse(c, verb, ENOMEM, "there is no memory for the record of its pages; see \"ulimit -v\"");
+}
+
 // put_in_force gives mr keys, or ends the region whose keys it has already.
-static int put_in_force(const char *verb, struct mr *mr)
+static int put_in_force(const char *verb, struct mr *mr, bool same_pages)
 {
 	struct context *c = context_of(mr->ibv.context);
 	struct ctl_keys keys = keys_of(&mr->ibv);
 	struct ctl_reg_mr request = {
 		.region = {.addr = mr->iova, .length = mr->ibv.length, .backing = (uintptr_t)mr->ibv.addr, .pd = mr->ibv.pd->handle, .access = mr->access},
-		.replaces = keys, .in_place = keys.lkey != 0,
+		.replaces = keys, .in_place = keys.lkey != 0, .same_pages = same_pages,
 	};
-	int error = pass_memory(c, verb);
+	int error = hca_pass_memory(c, verb);
 	if (error || (error = hca_call(&c->connection, &(struct call){verb, CTL_OP_REG_MR, REQUEST(request), REPLY(keys)})))
 		return error;
 	mr->ibv.handle = mr->ibv.lkey = keys.lkey;
@@ -99,8 +107,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 	*mr = (struct mr){.ibv = {.context = pd->context, .pd = pd, .addr = addr, .length = length}, .iova = iova, .access = access};
 	const char *verb = "ibv_reg_mr";
 	// The daemon judges the rights and the size first, so a huge region is refused before its pages are touched.
-	int error = put_in_force(verb, mr);
-	if (!error && (error = check_pages(verb, mr)))
+	int error = put_in_force(verb, mr, false);
+	if (!error && ((error = check_pages(verb, mr)) || (error = pin_pages(verb, mr, keys_of(&mr->ibv)))))
 		withdraw(verb, &mr->ibv);
 	if (error) {
 		free(mr);
@@ -122,9 +130,13 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int error = withdraw(__func__, mr);
-	if (!error)
-		free(container_of(mr, struct mr, ibv));
-	return error;
+	if (error)
+		return error;
+	struct mr *whole = container_of(mr, struct mr, ibv);
+	if (connection_of(mr->context)->fd >= 0) // in a forked child the pin is the parent's
+		softhca_unpin(whole->pin);
+	free(whole);
+	return 0;
 }
 
 // The region keeps its keys, since peers go on using them, and a call that fails changes nothing.
@@ -145,7 +157,15 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 		REFUSE(connection_of(mr->context), EINVAL, "the flags are %#x, and must name just what is given", (unsigned)flags);
 		return IBV_REREG_MR_ERR_INPUT;
 	}
-	if (check_pages(__func__, &next) || put_in_force(__func__, &next))
+	// As on mlx5, it keeps its pages unless it needs others, or needs them writable.
+	bool same_pages = !(flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !((old->access ^ next.access) & IBV_ACCESS_ON_DEMAND) &&
+			  !(~old->access & next.access & IBV_ACCESS_LOCAL_WRITE);
+	if (!same_pages && (check_pages(__func__, &next) || pin_pages(__func__, &next, keys_of(mr))))
+		return IBV_REREG_MR_ERR_CMD;
+	int error = put_in_force(__func__, &next, same_pages);
+	if (!same_pages)
+		softhca_unpin(error ? next.pin : old->pin);
+	if (error)
 		return IBV_REREG_MR_ERR_CMD;
 	*old = next;
 	return 0;

@@ -48,7 +48,7 @@ struct context {
 	struct ctl_device info;
 	char *arena;
 	int bell;
-	bool need_memory, told_fatal;
+	bool by_pid, memory_passed, told_fatal;
 	bool strict, sends_held;
 
 	bool closed;
@@ -78,6 +78,9 @@ void hca_end_lingering(const struct context *closed);
 int hca_enlist(struct context *c, struct table *t, struct entry *e, uint32_t handle);
 void hca_delist(struct context *c, const char *verb, struct table *t, struct entry *e);
 void hca_acknowledge(struct context *c, const char *verb, struct entry *e, unsigned events);
+
+// procmem.c. hca_pass_memory comes before each registration.
+int hca_pass_memory(struct context *c, const char *verb);
 
 // strict.c. hca_announce has a strict daemon look at the new requests of a queue pair, or else of a shared receive queue.
 void hca_announce(struct context *c, uint32_t qp, uint32_t srq);
