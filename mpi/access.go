@@ -25,6 +25,7 @@ func (w *window) access(opcode verbs.Opcode, data []byte, rank, offset int) erro
 		} else {
 			err = e.transfer(p, opcode, data, remote, &t.flying)
 		}
+		e.wr[0].Inline = nil // or it would keep the program's array alive
 		w.started(rank)
 	}
 	e.unlock()

@@ -9,6 +9,7 @@ import (
 // Alloc returns n zeroed elements of registered memory (MPI_Alloc_mem). Peers on the same host
 // copy to and from it without a system call. It lasts until [Free] or the end of the rank.
 func Alloc[T any](c *Comm, n int) ([]T, error) {
+	c = c.orNull()
 	e, el := c.engine, elementOf[T]()
 	e.lock()
 	defer e.unlock()
@@ -34,6 +35,7 @@ func (e *engine) allocElements(el *element, n int, access verbs.Access) (*verbs.
 
 // Free releases what Alloc returned (MPI_Free_mem), which must not be touched again.
 func Free[T any](c *Comm, memory []T) error {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()

@@ -13,6 +13,7 @@ func (a *attachment) release(size int) { a.used -= size + BsendOverhead }
 // BufferAttach lets the rank's buffered sends, on all communicators, hold up to size bytes
 // (MPI_Buffer_attach). The memory is the library's, and is taken only as it is needed.
 func (c *Comm) BufferAttach(size int) error {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()
@@ -32,6 +33,7 @@ func (c *Comm) BufferAttach(size int) error {
 func (c *Comm) BufferDetach() error { return c.detachBuffer(true) }
 
 func (c *Comm) detachBuffer(mustExist bool) error {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()

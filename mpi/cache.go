@@ -12,21 +12,29 @@ const maxIdle = 128
 
 const sharedAccess = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite
 
-// region is a registration. It pins its memory, so that address cannot come to mean other memory meanwhile.
+// region is a registration. It keeps Go's memory and AllocMR's from being freed, so those addresses cannot come to mean other memory.
 type region struct {
 	mr         *verbs.MR
 	start, end uintptr
 	writable   bool
 	shared     bool // peers on this host reach it with no system call
 	allocated  bool // by Alloc
-	users      int
-	used       uint64 // when, by the cache's count
+	// foreign memory is not Go's or this package's, and may be unmapped once its transfer is over.
+	// So its registration serves only the operation that made it.
+	foreign bool
+	backing *backing // nil unless the registration may stay when it is idle
+	users   int
+	used    uint64 // when, by the cache's count
 }
 
 func (r *region) offset(b []byte) int { return int(addressOf(b) - r.start) }
 
 func (r *region) covers(b []byte) bool {
 	return r.start <= addressOf(b) && addressOf(b)+uintptr(len(b)) <= r.end
+}
+
+func (r *region) serves(b []byte, writable bool) bool {
+	return r.covers(b) && (r.writable || !writable)
 }
 
 func (r *region) sge(b []byte) verbs.SGE { return r.mr.SGE(r.offset(b), len(b)) }
@@ -39,6 +47,7 @@ type cache struct {
 	limit           int
 	regions         []*region
 	idle, idleBytes int
+	idleBacking     int // bytes that idle registrations keep alive
 	hits, misses    uint64
 	cleared         bool // requests may still hold regions, which are closed
 }
@@ -58,7 +67,23 @@ func (c *cache) acquire(b []byte, writable bool) (*region, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.adopt(mr, writable), nil
+	r := c.adopt(mr, writable)
+	if held, isGos := backingOf(b); isGos {
+		r.backing = c.share(held)
+	} else {
+		r.foreign = true
+	}
+	return r, nil
+}
+
+// share returns the one record of a backing, so that an array with several registrations counts once.
+func (c *cache) share(held backing) *backing {
+	for _, r := range c.regions {
+		if r.backing != nil && r.backing.start == held.start {
+			return r.backing
+		}
+	}
+	return &held
 }
 
 // All of a rank's regions come from regMR and allocMR, since idle ones may be what fills the memlock limit.
@@ -81,7 +106,7 @@ func (c *cache) makingRoom(register func() (*verbs.MR, error)) (*verbs.MR, error
 
 func (c *cache) find(b []byte, writable bool) *region {
 	for _, r := range slices.Backward(c.regions) {
-		if r.covers(b) && (r.writable || !writable) {
+		if r.serves(b, writable) && !r.foreign {
 			return r
 		}
 	}
@@ -99,7 +124,9 @@ func (c *cache) acquireShared(n int) (*region, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.adoptShared(mr), nil
+	r := c.adoptShared(mr)
+	r.backing = &backing{start: r.start, size: len(mr.Bytes())}
+	return r, nil
 }
 
 func (c *cache) adoptShared(mr *verbs.MR) *region {
@@ -110,9 +137,20 @@ func (c *cache) adoptShared(mr *verbs.MR) *region {
 
 func (c *cache) use(r *region) *region {
 	if r.users++; r.users == 1 {
-		c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(r.end-r.start)
+		c.countIdle(r, -1)
 	}
 	return r
+}
+
+// countIdle notes that r has become idle, with 1, or is so no more, with -1.
+func (c *cache) countIdle(r *region, change int) {
+	c.idle += change
+	c.idleBytes += change * int(r.end-r.start)
+	before := r.backing.idle
+	r.backing.idle += change
+	if before == 0 || r.backing.idle == 0 {
+		c.idleBacking += change * r.backing.size
+	}
 }
 
 // adopt takes over a registration, with one user.
@@ -133,24 +171,27 @@ func (c *cache) release(r *region) {
 func (c *cache) leave(r *region) {
 	switch r.users--; {
 	case r.users > 0 || c.cleared:
-	case int(r.end-r.start) > c.limit: // keeping it would only push all others out first
+	case r.backing == nil:
+		c.drop(r)
+	case max(int(r.end-r.start), r.backing.size) > c.limit: // keeping it would only push all others out first
 		c.drop(r)
 	default:
-		r.used, c.idle, c.idleBytes = c.hits+c.misses, c.idle+1, c.idleBytes+int(r.end-r.start)
+		r.used = c.hits + c.misses
+		c.countIdle(r, 1)
 		c.trim(maxIdle, c.limit)
 	}
 }
 
 // trim closes the idle registrations that were used longest ago.
 func (c *cache) trim(count, bytes int) {
-	for c.idle > 0 && (c.idle > count || c.idleBytes > bytes) {
+	for c.idle > 0 && (c.idle > count || max(c.idleBytes, c.idleBacking) > bytes) {
 		var oldest *region
 		for _, r := range c.regions {
 			if r.users == 0 && (oldest == nil || r.used < oldest.used) {
 				oldest = r
 			}
 		}
-		c.idle, c.idleBytes = c.idle-1, c.idleBytes-int(oldest.end-oldest.start)
+		c.countIdle(oldest, -1)
 		c.drop(oldest)
 	}
 }
@@ -165,5 +206,5 @@ func (c *cache) clear() {
 	for _, r := range c.regions {
 		_ = r.mr.Close()
 	}
-	c.regions, c.idle, c.idleBytes, c.cleared = nil, 0, 0, true
+	c.regions, c.idle, c.idleBytes, c.idleBacking, c.cleared = nil, 0, 0, 0, true
 }

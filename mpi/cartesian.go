@@ -52,6 +52,9 @@ func balance(n, count, most int) []int {
 // CartCreate returns a communicator whose ranks form a grid, or nil to those left over (MPI_Cart_create).
 // A dimension whose period is true wraps round; nil means none does. Ranks keep their numbers.
 func (c *Comm) CartCreate(dims []int, periods []bool) (*Comm, error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	if periods == nil {
 		periods = make([]bool, len(dims))
 	}
@@ -81,7 +84,7 @@ var errNoGrid = invalid("the communicator is not a grid; use what CartCreate ret
 
 // CartDims returns the grid's dimensions and periods, or nil if the communicator is none (MPI_Cart_get).
 func (c *Comm) CartDims() (dims []int, periods []bool) {
-	if c.grid == nil {
+	if c.nonNil().grid == nil {
 		return nil, nil
 	}
 	return slices.Clone(c.grid.dims), slices.Clone(c.grid.periods)
@@ -89,6 +92,9 @@ func (c *Comm) CartDims() (dims []int, periods []bool) {
 
 // CartCoords returns a rank's coordinates (MPI_Cart_coords).
 func (c *Comm) CartCoords(rank int) ([]int, error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	if c.grid == nil {
 		return nil, errNoGrid
 	}
@@ -104,6 +110,9 @@ func (c *Comm) CartCoords(rank int) ([]int, error) {
 
 // CartRank returns the rank at some coordinates (MPI_Cart_rank). Beyond an edge that does not wrap, it is ProcNull.
 func (c *Comm) CartRank(coords ...int) (rank int, err error) {
+	if c == nil {
+		return ProcNull, errNilComm
+	}
 	if c.grid == nil {
 		return ProcNull, errNoGrid
 	}
@@ -121,6 +130,9 @@ func (c *Comm) CartRank(coords ...int) (rank int, err error) {
 
 // CartShift returns the neighbours for a shift along a dimension, or ProcNull beyond an edge (MPI_Cart_shift).
 func (c *Comm) CartShift(dimension, distance int) (source, dest int, err error) {
+	if c == nil {
+		return ProcNull, ProcNull, errNilComm
+	}
 	coords, err := c.CartCoords(c.rank)
 	if err == nil && uint(dimension) >= uint(len(coords)) {
 		err = invalid("the dimension is %d, and the grid has %d", dimension, len(coords))
@@ -137,6 +149,9 @@ func (c *Comm) CartShift(dimension, distance int) (source, dest int, err error) 
 
 // CartSub returns the caller's slice of the grid, which has only the dimensions that remain (MPI_Cart_sub).
 func (c *Comm) CartSub(remain ...bool) (*Comm, error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	coords, err := c.CartCoords(c.rank)
 	if err == nil && len(remain) != len(coords) {
 		err = invalid("the grid has %d dimensions, and %d were given to remain or not", len(coords), len(remain))

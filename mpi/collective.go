@@ -33,7 +33,7 @@ func Scatterv[T any](c *Comm, send []T, counts, offsets []int, recv []T, root in
 }
 
 // Allgather is Gather to all ranks (MPI_Allgather).
-// send is nil or the same as recv if the rank's block is in place.
+// In place, send is nil or the same as recv, at all ranks that have a block.
 func Allgather[T any](c *Comm, send, recv []T) error {
 	return planAllgather(c, allgatherCall, send, recv, blocks{}).run()
 }
@@ -44,7 +44,7 @@ func Allgatherv[T any](c *Comm, send, recv []T, counts, offsets []int) error {
 }
 
 // Alltoall gives block j of rank i's send to block i of rank j's recv (MPI_Alltoall).
-// In place, send is nil or the same as recv.
+// In place, send is nil or the same as recv, at all ranks.
 func Alltoall[T any](c *Comm, send, recv []T) error {
 	return planAlltoall(c, alltoallCall, send, blocks{}, recv, blocks{}).run()
 }
@@ -62,12 +62,12 @@ func Alltoallw[T any](c *Comm, send []T, sendTypes []*Datatype, recv []T, recvTy
 }
 
 // Reduce combines all ranks' send, element by element, into the root's recv (MPI_Reduce).
-// In place, send is nil or the same as recv. Other ranks' recv is not written.
+// In place, send is nil or the same as recv. Other ranks' recv is not written, and their send may be nil only if all ranks are in place.
 func Reduce[T any](c *Comm, send, recv []T, op Op[T], root int) error {
 	return planReduce(c, send, recv, op, root).run()
 }
 
-// Allreduce is Reduce to all ranks, which all get the same bits (MPI_Allreduce).
+// Allreduce is Reduce to all ranks, which all get the same bits (MPI_Allreduce). It is in place at all ranks or at none.
 func Allreduce[T any](c *Comm, send, recv []T, op Op[T]) error {
 	return planAllreduce(c, allreduceCall, send, recv, op, true).run()
 }
@@ -78,7 +78,7 @@ func ReduceScatter[T any](c *Comm, send, recv []T, counts []int, op Op[T]) error
 	return planReduceScatter(c, reduceScatterCall, send, recv, varied(counts, nil), op).run()
 }
 
-// ReduceScatterBlock is ReduceScatter with equal blocks (MPI_Reduce_scatter_block).
+// ReduceScatterBlock is ReduceScatter with equal blocks (MPI_Reduce_scatter_block). It is in place at all ranks or at none.
 func ReduceScatterBlock[T any](c *Comm, send, recv []T, op Op[T]) error {
 	return planReduceScatter(c, reduceScatterBlockCall, send, recv, blocks{}, op).run()
 }

@@ -48,6 +48,24 @@ type Comm struct {
 	agreements  [remembered]agreement
 }
 
+// nullComm stands in for a nil Comm. Its engine has failed, so every call on it returns errNilComm.
+var nullComm = &Comm{engine: &engine{err: errNilComm}, group: &Group{size: 1}}
+
+func (c *Comm) orNull() *Comm {
+	if c == nil {
+		return nullComm
+	}
+	return c
+}
+
+// nonNil is for the methods that cannot return an error.
+func (c *Comm) nonNil() *Comm {
+	if c == nil {
+		panic(errNilComm)
+	}
+	return c
+}
+
 func (e *engine) newComm(context uint64, group *Group, rank int) *Comm {
 	c := &Comm{engine: e, context: context, group: group, rank: rank}
 	e.comms[context] = c
@@ -55,13 +73,13 @@ func (e *engine) newComm(context uint64, group *Group, rank int) *Comm {
 }
 
 // Rank returns the caller's rank (MPI_Comm_rank).
-func (c *Comm) Rank() int { return c.rank }
+func (c *Comm) Rank() int { return c.nonNil().rank }
 
 // Size returns the number of ranks (MPI_Comm_size).
-func (c *Comm) Size() int { return c.group.size }
+func (c *Comm) Size() int { return c.nonNil().group.size }
 
 // Group returns the communicator's group (MPI_Comm_group).
-func (c *Comm) Group() *Group { return c.group }
+func (c *Comm) Group() *Group { return c.nonNil().group }
 
 func (c *Comm) usable() error {
 	if c.freed && c.engine.err == nil {
@@ -113,6 +131,9 @@ func (c *Comm) Dup() (*Comm, error) {
 // Split returns a communicator of the ranks that give the same colour, in the order of their keys and then
 // of their ranks (MPI_Comm_split). It is nil for the colour Undefined.
 func (c *Comm) Split(colour, key int) (*Comm, error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	if colour < 0 && colour != Undefined {
 		return nil, invalid("the colour is %d; it must be at least 0, or Undefined", colour)
 	}
@@ -134,6 +155,9 @@ func (c *Comm) Split(colour, key int) (*Comm, error) {
 // Create returns a communicator of a group of c's ranks, or nil to a rank outside that (MPI_Comm_create).
 // All of c's ranks call it. They may give different groups, if those share no rank.
 func (c *Comm) Create(group *Group) (*Comm, error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	if group == nil || group.Difference(c.group).size > 0 {
 		return nil, invalid("the group must be a part of the communicator's own")
 	}

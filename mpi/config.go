@@ -37,7 +37,8 @@ type Config struct {
 	RemoteEagerLimit int // HCAMPI_REMOTE_EAGER_LIMIT
 	// Rings is how many busy peers on this host may write their messages straight into the rank's memory: 16 by default.
 	Rings int // HCAMPI_RINGS
-	// CacheLimit is how many bytes stay registered after their transfers, and so alive: 256 MiB by default.
+	// CacheLimit is how many bytes the registrations that stay after their transfers may keep alive: 256 MiB by default.
+	// A slice counts as its whole array.
 	CacheLimit int // HCAMPI_CACHE_LIMIT
 
 	// NoProgress leaves transfers to the program's own calls.

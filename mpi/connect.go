@@ -61,7 +61,7 @@ func (e *engine) listen() (card string, err error) {
 		return "", err
 	}
 	e.token = rand.Uint64()
-	return fmt.Sprintf("%v,%x,%x,%t", listener.Addr(), e.token, e.host, e.manner == amongProcesses), nil
+	return fmt.Sprintf("%v,%x,%x,%t", listener.Addr(), e.token, e.host, e.manner == amongProcesses && !e.emulated), nil
 }
 
 // reach starts to connect to p, unless that has begun.

@@ -13,5 +13,6 @@
 //
 // Calls return errors (MPI_ERRORS_RETURN). A bad argument matches EINVAL, and changes
 // nothing. After [ErrAborted], [ErrDeadlock] or [ErrDisagree] the rank's calls all fail.
-// A nil handle, such as [Comm.Split] and [Improbe] can return, may be freed; any other use panics.
+// A nil handle, such as [Comm.Split] and [Improbe] can return, may be freed. Any other use of one is
+// a bad argument; a method with no error to return, such as [Comm.Rank], panics with that error.
 package mpi

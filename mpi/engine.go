@@ -50,6 +50,7 @@ type engine struct {
 	host       string
 	manner     manner
 	crowded    bool // rank 0 is among too many processes, which all ranks know alike
+	emulated   bool // its host is one of a fabric's, where the real machine's cores must not choose an algorithm
 	habit      spin.Habit
 
 	device         *verbs.Device

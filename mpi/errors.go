@@ -17,7 +17,8 @@ var (
 	ErrNotReady = errors.New("ready send with no receive")
 	// ErrBuffer means that a buffered send did not fit what is attached.
 	ErrBuffer = errors.New("no buffer space")
-	// ErrDisagree means that ranks called different collectives, or gave one different roots, operations or counts.
+	// ErrDisagree means that ranks called different collectives, or gave one different roots, operations or counts,
+	// or that only some of them were in place.
 	ErrDisagree = errors.New("ranks disagree on a collective")
 	// ErrDeadlock means that all ranks of a [Run] are blocked. It says who waits for whom.
 	ErrDeadlock = errors.New("deadlock")
@@ -25,7 +26,11 @@ var (
 	ErrAborted = errors.New("job aborted")
 )
 
-var errFinalized = errs.Invalid("mpi: the call comes after Finalize")
+var (
+	errFinalized  = invalid("the call comes after Finalize")
+	errNilComm    = invalid("the communicator is nil, as Split, Create and CartCreate return it to a rank that they leave out; test for that first")
+	errNilMessage = invalid("the message is nil, as Improbe returns it when there is none; test for that first")
+)
 
 func (e *engine) errorf(kind error, format string, args ...any) error {
 	return errs.New(kind, "mpi: rank %d: %s", e.rank, fmt.Sprintf(format, args...))

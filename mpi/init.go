@@ -77,12 +77,7 @@ func (p *process) findPlace() (place, error) {
 		return at, invalid("Init has been called already")
 	}
 	if setting(pmi.FDVariable) == "" {
-		for _, foreign := range []string{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_PORT"} {
-			if os.Getenv(foreign) != "" {
-				return at, invalid("%s is set, so the launcher does not offer PMI-1 on a descriptor; use hcarun or MPICH's mpiexec", foreign)
-			}
-		}
-		return at, nil
+		return at, refuseForeignLauncher()
 	}
 	launched.Store(true)
 	var rankErr, sizeErr error
@@ -90,7 +85,7 @@ func (p *process) findPlace() (place, error) {
 	at.size, sizeErr = numberFromEnvironment(pmi.SizeVariable, at.rank+1)
 	socket, err := inherited(pmi.FDVariable)
 	launcherSocket = socket
-	if err = errors.Join(err, rankErr, sizeErr); err != nil {
+	if err = errors.Join(err, rankErr, sizeErr, os.Setenv(childVariable, "true")); err != nil {
 		return at, err
 	}
 	neighbours, err := numberFromEnvironment(pmi.LocalSizeVariable, 1)
@@ -180,6 +175,9 @@ func (p *process) release() (err error) {
 // The ranks of a [Run] need not call it: there it does nothing. Nor does it when a panic runs it as a
 // deferred call, so that the panic is printed and ends the job.
 func (c *Comm) Finalize() error {
+	if c == nil {
+		return errNilComm
+	}
 	p := c.process
 	if p == nil {
 		if c.context != worldContext {

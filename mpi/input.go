@@ -86,7 +86,8 @@ func (e *engine) receiveAtOnce(p *peer, h *header, into []byte, polls int) bool 
 		s, n = p.in.peek()
 	}
 	if s == nil || s.header.kind != eagerPacket || n != len(into) || n != int(s.header.size) ||
-		!matches(h, &s.header) || s.header.signature != h.signature || s.header.check != h.check {
+		!matches(h, &s.header) || s.header.signature != h.signature || s.header.check != h.check ||
+		s.header.flags&^h.flags&placementFlags != 0 {
 		return false
 	}
 	move(into, p.in.payload(s, n))

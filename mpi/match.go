@@ -139,6 +139,9 @@ func (e *engine) pair(op *operation, p *peer, h *header, size int, unexpected bo
 	if size > len(op.data) || size > 0 && h.signature != op.header.signature || h.check != op.header.check || size < len(op.data) {
 		e.judge(op, h, size)
 	}
+	if h.flags&placementFlags != 0 && op.parent != nil {
+		op.parent.hear(p, h.flags)
+	}
 	if e.Trace != nil {
 		e.traceReceive(p, h, size, unexpected)
 	}

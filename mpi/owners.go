@@ -6,7 +6,7 @@ const ownedAtOnce = 128 << 10
 // allreduceByOwners has each rank do for its block all that the ring would, in the same order, so that
 // there are only two steps. The others write to and read from its shared memory.
 func (s *schedule) allreduceByOwners(in blocks, out *blocks) {
-	s.header.flags = wholeFlag
+	s.header.flags |= wholeFlag
 	// A block always ends with a short part, so that ranks whose counts disagree see it in some message's
 	// size. With an odd width that part is seldom empty.
 	longest, width := len(in.of(0)), (ownedAtOnce/in.size|1)*in.size

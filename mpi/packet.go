@@ -34,10 +34,12 @@ const (
 
 // The flags of a packet.
 const (
-	readyFlag  = 1 << iota // its receive must have been posted
-	copyFlag               // the data is to travel in packets
-	wholeFlag              // the sender has no time to share the work
-	sharedFlag             // the data is in shared memory
+	readyFlag   = 1 << iota // its receive must have been posted
+	copyFlag                // the data is to travel in packets
+	wholeFlag               // the sender has no time to share the work
+	sharedFlag              // the data is in shared memory
+	inPlaceFlag             // see placementFlags
+	separateFlag
 )
 
 // header begins every packet. Both architectures are little-endian, so it travels as it is.

@@ -50,6 +50,7 @@ func PrecvInit[T any](c *Comm, buf []T, partitions, source, tag int) (Request, e
 }
 
 func (c *Comm) partition(b buffer, partitions int, m mode, rank, tag int) (Request, error) {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()

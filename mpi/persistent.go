@@ -7,6 +7,7 @@ func (e *engine) persist(op *operation) Request {
 }
 
 func persistent[T any](c *Comm, buf []T, m mode, rank, tag int, datatype []*Datatype) (Request, error) {
+	c = c.orNull()
 	e, b := c.engine, bufferOf(buf)
 	e.lock()
 	defer e.unlock()

@@ -18,7 +18,7 @@ func planBcast[T any](c *Comm, buf []T, root int, datatype []*Datatype) *schedul
 	case s.err != nil:
 	case b.datatype == nil:
 		s.bcast(b.bytes, root)
-	case c.rank == root:
+	case s.rank == root:
 		packed := s.temp(b.size())
 		s.pack(packed, b)
 		s.bcast(packed, root)
@@ -40,7 +40,7 @@ func (s *schedule) unpack(b buffer, from []byte) {
 
 func planGather[T any](c *Comm, name call, send, recv []T, parts blocks, root int) *schedule {
 	s, own := c.plan(name, elementOf[T](), operator{}, root), bytesOf(send)
-	if s.requireRoot(root) && c.rank == root && s.lay(&parts, bytesOf(recv)) {
+	if s.requireRoot(root) && s.rank == root && s.lay(&parts, bytesOf(recv)) {
 		own = s.own(own, &parts)
 	}
 	if s.err == nil {
@@ -51,7 +51,7 @@ func planGather[T any](c *Comm, name call, send, recv []T, parts blocks, root in
 
 func planScatter[T any](c *Comm, name call, send []T, parts blocks, recv []T, root int) *schedule {
 	s, own := c.plan(name, elementOf[T](), operator{}, root), bytesOf(recv)
-	if s.requireRoot(root) && c.rank == root && s.lay(&parts, bytesOf(send)) {
+	if s.requireRoot(root) && s.rank == root && s.lay(&parts, bytesOf(send)) {
 		own = s.own(own, &parts)
 	}
 	if s.err == nil {
@@ -64,7 +64,8 @@ func planAllgather[T any](c *Comm, name call, send, recv []T, parts blocks) *sch
 	s := c.plan(name, elementOf[T](), operator{}, noRoot)
 	if s.lay(&parts, bytesOf(recv)) {
 		if own := s.own(bytesOf(send), &parts); s.err == nil {
-			s.copy(parts.of(c.rank), own)
+			s.declareBuffers(own, parts.of(s.rank))
+			s.copy(parts.of(s.rank), own)
 			s.allgather(&parts)
 		}
 	}
@@ -73,10 +74,12 @@ func planAllgather[T any](c *Comm, name call, send, recv []T, parts blocks) *sch
 
 func planAlltoall[T any](c *Comm, name call, send []T, out blocks, recv []T, in blocks) *schedule {
 	s := c.plan(name, elementOf[T](), operator{}, noRoot)
+	inPlace := send == nil && out.counts == nil || !out.varied && same(bytesOf(send), bytesOf(recv))
 	if send == nil && out.counts == nil {
 		send, out = recv, in
 	}
 	if s.lay(&out, bytesOf(send)) && s.lay(&in, bytesOf(recv)) {
+		s.declareExchange(&out, inPlace, overlap(out.bytes, in.bytes))
 		if overlap(out.bytes, in.bytes) {
 			out = out.over(s.temp(len(out.bytes)))
 			s.copy(out.bytes, bytesOf(send))
@@ -88,13 +91,15 @@ func planAlltoall[T any](c *Comm, name call, send []T, out blocks, recv []T, in 
 
 func planAlltoallw[T any](c *Comm, send []T, sendTypes []*Datatype, recv []T, recvTypes []*Datatype) *schedule {
 	s := c.plan(alltoallwCall, elementOf[T](), operator{}, noRoot)
-	if send == nil && sendTypes == nil {
+	inPlace := send == nil && sendTypes == nil
+	if inPlace {
 		send, sendTypes = recv, recvTypes
 	}
 	out, in := s.packedBlocks(bufferOf(send), sendTypes), s.packedBlocks(bufferOf(recv), recvTypes)
 	if s.err != nil {
 		return s
 	}
+	s.declareExchange(&out, inPlace, overlap(bytesOf(send), bytesOf(recv)))
 	for rank, d := range sendTypes {
 		if b := bufferOf(send); d != nil && b.narrow(sendTypes[rank:rank+1]) == nil {
 			s.pack(out.of(rank), b)
@@ -138,7 +143,14 @@ func reduction[T any](s *schedule, send, recv []T) (in, out []byte, good bool) {
 
 func planReduce[T any](c *Comm, send, recv []T, op Op[T], root int) *schedule {
 	s := c.plan(reduceCall, elementOf[T](), op.operator, root)
-	if s.requireRoot(root); c.rank != root && send != nil {
+	// The root may be in place alone. Elsewhere MPI ignores recv, so the same slice twice is no claim either way.
+	switch in, out := bytesOf(send), bytesOf(recv); {
+	case len(in) > 0 && !same(in, out):
+		s.declare(false)
+	case send == nil && len(out) > 0 && s.rank != root:
+		s.declare(true)
+	}
+	if s.requireRoot(root); s.rank != root && send != nil {
 		recv = send // it is not written
 	}
 	if in, out, good := reduction(s, send, recv); good {
@@ -151,6 +163,7 @@ func planAllreduce[T any](c *Comm, name call, send, recv []T, op Op[T], blocking
 	s := c.plan(name, elementOf[T](), op.operator, noRoot)
 	if in, out, good := reduction(s, send, recv); good {
 		s.blocking = blocking
+		s.declareBuffers(in, out)
 		s.allreduce(in, out)
 	}
 	return s
@@ -165,10 +178,12 @@ func planReduceScatter[T any](c *Comm, name call, send, recv []T, parts blocks, 
 	if !s.requireOperator(in, nil) || !s.lay(&parts, in) {
 		return s
 	}
-	own, size := parts.of(c.rank), s.element.size
+	own, size := parts.of(s.rank), s.element.size
 	if parts.varied {
 		total := parts.offsets[s.size-1] + parts.counts[s.size-1]
 		s.require(total == len(send), "the counts add up to %d, and the send buffer has %d elements", total, len(send))
+	} else {
+		s.declareBuffers(in, out)
 	}
 	if s.require(len(out) == len(own) || same(in, out) && len(out) >= len(own), "the receive buffer has %d elements, and the rank's block %d", len(recv), len(own)/size) {
 		s.reduceScatter(&parts, out[:len(own)])

@@ -64,6 +64,7 @@ func (c *Comm) envelop(h *header, el *element, tag int) *header {
 }
 
 func (c *Comm) send(data []byte, el *element, m mode, dest, tag int, datatype []*Datatype) (err error) {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	if p := c.plain(el, dest, tag, datatype); p != nil && m == standard && e.sendAtOnce(p, c.envelop(new(header), el, tag), data) {
@@ -76,6 +77,7 @@ func (c *Comm) send(data []byte, el *element, m mode, dest, tag int, datatype []
 }
 
 func (c *Comm) receive(data []byte, el *element, source, tag int, datatype []*Datatype) (whole bool, status Status, err error) {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	if p := c.plain(el, source, tag, datatype); p != nil && e.receiveAtOnce(p, c.envelop(new(header), el, tag), data, eagerPolls) {
@@ -96,6 +98,7 @@ func (c *Comm) blocking(b *buffer, m mode, rank, tag int, datatype []*Datatype) 
 }
 
 func (c *Comm) nonblocking(data []byte, el *element, m mode, rank, tag int, datatype []*Datatype) Request {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	var op *operation
@@ -196,6 +199,7 @@ func SendrecvReplace[T any](c *Comm, buf []T, dest, sendTag, source, recvTag int
 }
 
 func (c *Comm) exchange(out *buffer, dest, sendTag int, in *buffer, source, recvTag int, datatype []*Datatype, replace bool) (Status, error) {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()

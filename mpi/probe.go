@@ -1,5 +1,7 @@
 package mpi
 
+import "cmp"
+
 // Message is one that a matched probe has taken, which only Mrecv or Imrecv can receive (MPI_Message).
 type Message struct {
 	comm    *Comm
@@ -7,8 +9,12 @@ type Message struct {
 	source  int
 }
 
+// nullMessage stands in for a nil Message.
+var nullMessage = &Message{comm: &Comm{engine: &engine{err: errNilMessage}}, source: ProcNull}
+
 // probe looks for a message, and with wait until there is one. With take it removes that from matching.
 func (c *Comm) probe(el *element, source, tag int, wait, take bool) (taken *Message, status Status, found bool, err error) {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()
@@ -89,6 +95,7 @@ func (m *Message) begin(b buffer, datatype []*Datatype) (*operation, error) {
 
 // Mrecv receives a message that a matched probe has taken (MPI_Mrecv).
 func Mrecv[T any](m *Message, buf []T, datatype ...*Datatype) (Status, error) {
+	m = cmp.Or(m, nullMessage)
 	e := m.comm.engine
 	e.lock()
 	defer e.unlock()
@@ -101,6 +108,7 @@ func Mrecv[T any](m *Message, buf []T, datatype ...*Datatype) (Status, error) {
 
 // Imrecv starts an Mrecv (MPI_Imrecv).
 func Imrecv[T any](m *Message, buf []T, datatype ...*Datatype) Request {
+	m = cmp.Or(m, nullMessage)
 	e := m.comm.engine
 	e.lock()
 	defer e.unlock()

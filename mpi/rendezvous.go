@@ -48,8 +48,23 @@ func (e *engine) register(op *operation, data []byte) *region {
 	if len(data) <= copyUpTo || len(data) <= ringUpTo && op.mode != receiving && e.prefersRing(op, data) {
 		return nil
 	}
+	if r := op.ownRegion(data); r != nil {
+		e.cache.hits++
+		return e.cache.use(r)
+	}
 	r, _ := e.cache.acquire(data, op.mode == receiving)
 	return r
+}
+
+// ownRegion returns a registration of data that op's persistent request or collective holds, or nil.
+func (op *operation) ownRegion(data []byte) *region {
+	if op.held != nil && op.held.serves(data, op.mode == receiving) {
+		return op.held
+	}
+	if op.parent != nil {
+		return op.parent.regionOf(data, op.mode == receiving)
+	}
+	return nil
 }
 
 // prefersRing reports whether a send is better copied. The two copies overlap, unless both ranks are busy.
@@ -116,7 +131,7 @@ func (e *engine) toFetch(op *operation, p *peer, flags uint8) int {
 		if op.meeting.region.shared && flags&sharedFlag == 0 {
 			return 0
 		}
-	case op.size >= shareFrom && e.manner == spinning:
+	case op.size >= shareFrom && e.manner == spinning && !e.emulated:
 		return op.size / 2 &^ (pageSize - 1)
 	}
 	return op.size

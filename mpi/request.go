@@ -154,6 +154,8 @@ func enter(requests ...Request) (e *engine, err error) {
 		case r.engine == nil:
 		case e == nil:
 			e = r.engine
+		case e != r.engine && (e == nullComm.engine || r.engine == nullComm.engine):
+			return nil, errNilComm
 		case e != r.engine:
 			return nil, invalid("the requests belong to different ranks")
 		}

@@ -48,6 +48,7 @@ type schedule struct {
 
 // plan locks the rank, and begins a schedule. One of run, begin and persist must follow.
 func (c *Comm) plan(name call, el *element, op operator, root int) *schedule {
+	c = c.orNull()
 	e := c.engine
 	e.lock()
 	var s *schedule
@@ -103,7 +104,7 @@ func (s *schedule) wait()                         { s.add(waitStep, 0, nil, nil,
 
 // exchange is a send, a receive and a wait. Both ranks are busy, so neither shares the other's work.
 func (s *schedule) exchange(dest int, data []byte, source int, into []byte) {
-	s.header.flags = wholeFlag
+	s.header.flags |= wholeFlag
 	if e := s.comm.engine; !s.hurries() || !e.sendAtOnce(s.comm.peer(s.wrap(dest)), &s.header, data) {
 		s.send(dest, data)
 	} else if e.receiveAtOnce(s.comm.peer(s.wrap(source)), &s.header, into, eagerPolls) {
@@ -163,11 +164,21 @@ func (s *schedule) sharedTemp(n int) []byte {
 
 // uses registers a buffer whole, so that its parts need no registrations of their own.
 func (s *schedule) uses(b []byte, writes bool) {
-	if e := s.comm.engine; len(b) > max(copyUpTo, min(e.EagerLimit, e.RemoteEagerLimit)) && s.size > 1 && s.err == nil {
+	if e := s.comm.engine; len(b) > max(copyUpTo, min(e.EagerLimit, e.RemoteEagerLimit)) && s.size > 1 && s.err == nil && s.regionOf(b, writes) == nil {
 		if r, err := e.cache.acquire(b, writes); err == nil { // or else its parts are copied
 			s.regions = append(s.regions, r)
 		}
 	}
+}
+
+// regionOf returns a registration of b that the schedule holds, or nil.
+func (s *schedule) regionOf(b []byte, writable bool) *region {
+	for _, r := range s.regions {
+		if r.serves(b, writable) {
+			return r
+		}
+	}
+	return nil
 }
 
 // number gives the schedule its place among the communicator's collectives.

@@ -62,7 +62,7 @@ func (s *schedule) scatterDown(parts *blocks, root int) {
 // With firstHasAll that rank is only read from.
 func (s *schedule) allgatherRing(parts *blocks, first int, firstHasAll bool) {
 	me := s.wrap(s.rank - first)
-	s.header.flags = wholeFlag
+	s.header.flags |= wholeFlag
 	for k := range s.size - 1 {
 		if !firstHasAll || me != s.size-1 {
 			s.send(s.rank+1, parts.of(s.wrap(me-k)))
@@ -176,7 +176,7 @@ func (s *schedule) scatter(parts *blocks, own []byte, root int) {
 
 // alltoall exchanges blocks with every rank, a few at a time.
 func (s *schedule) alltoall(out, in *blocks) {
-	s.header.flags = wholeFlag
+	s.header.flags |= wholeFlag
 	s.uses(out.bytes, false)
 	s.uses(in.bytes, true)
 	mine, size := out.of(s.rank), s.element.size

@@ -21,6 +21,7 @@ type window struct {
 	comm          *Comm // its own
 	element       *element
 	data, control *verbs.MR
+	allocated     *region // data, if WinAllocate made it
 	targets       []target
 	busy          []int // the targets that may have operations in flight
 	locks         int   // the targets at which the rank holds one
@@ -57,23 +58,30 @@ type target struct {
 // WinCreate makes a window of each rank's buf, which may be empty (MPI_Win_create). Each access
 // costs a system call, and atomics go through the daemon, so WinAllocate is several times faster.
 func WinCreate[T any](c *Comm, buf []T) (*Win[T], error) {
-	return newWin[T](c, func(e *engine) (*verbs.MR, int, error) {
-		mr, err := e.cache.regMR(bytesOf(buf), windowAccess)
-		return mr, len(buf), err
+	return newWin[T](c, len(buf), func(e *engine, w *window) (err error) {
+		if w.data, err = e.cache.regMR(bytesOf(buf), windowAccess); err == nil {
+			e.pinned[w.data] = struct{}{}
+		}
+		return err
 	})
 }
 
 // WinAllocate makes a window of n zeroed elements at this rank (MPI_Win_allocate), which [Win.Local] returns.
 func WinAllocate[T any](c *Comm, n int) (*Win[T], error) {
-	return newWin[T](c, func(e *engine) (*verbs.MR, int, error) {
-		mr, err := e.allocElements(elementOf[T](), n, windowAccess)
-		return mr, n, err
+	return newWin[T](c, n, func(e *engine, w *window) (err error) {
+		if w.data, err = e.allocElements(w.element, n, windowAccess); err == nil {
+			w.allocated = e.cache.adoptShared(w.data) // so that it serves as a buffer too
+		}
+		return err
 	})
 }
 
 const windowAccess = verbs.AccessLocalWrite | verbs.AccessRemoteRead | verbs.AccessRemoteWrite | verbs.AccessRemoteAtomic
 
-func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Win[T], error) {
+func newWin[T any](c *Comm, n int, register func(*engine, *window) error) (*Win[T], error) {
+	if c == nil {
+		return nil, errNilComm
+	}
 	e, w := c.engine, &Win[T]{window: window{element: elementOf[T]()}}
 	if w.element.err != nil {
 		return nil, w.element.err
@@ -81,14 +89,10 @@ func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Wi
 	all := make([]exposure, c.Size())
 	var own error
 	e.locked(func() {
-		var n int
-		var dataErr, controlErr error
-		w.data, n, dataErr = register(e)
-		w.control, controlErr = e.cache.allocMR(controlSize, windowAccess)
-		for _, mr := range []*verbs.MR{w.data, w.control} {
-			if mr != nil {
-				e.pinned[mr] = struct{}{}
-			}
+		dataErr := register(e, &w.window)
+		var controlErr error
+		if w.control, controlErr = e.cache.allocMR(controlSize, windowAccess); controlErr == nil {
+			e.pinned[w.control] = struct{}{}
 		}
 		if own, all[c.rank].size = errors.Join(dataErr, controlErr), -1; own == nil {
 			w.local = sliceOf[T](w.data.Bytes())[:n]
@@ -115,11 +119,13 @@ func newWin[T any](c *Comm, register func(*engine) (*verbs.MR, int, error)) (*Wi
 }
 
 func (w *window) release(e *engine) {
-	for _, mr := range []*verbs.MR{w.data, w.control} {
-		if mr != nil {
-			e.unpin(mr)
-		}
+	if w.allocated != nil {
+		e.cache.release(w.allocated)
+	} else {
+		e.unpin(w.data)
 	}
+	e.unpin(w.control)
+	w.allocated = nil
 	w.freed = true
 }
 

@@ -25,7 +25,9 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		peers: make([]*peer, at.size), byQPN: map[verbs.QPN]*peer{}, comms: map[uint64]*Comm{}, pinned: map[*verbs.MR]struct{}{}, kick: make(chan struct{}, 1),
 	}
 	e.woken.cond.L, e.tally.began = &e.mu, time.Now()
-	if e.host = device.Info().Host; e.host == "" {
+	e.host = device.Info().Host
+	e.emulated = e.host != ""
+	if !e.emulated {
 		e.host, _ = os.Hostname() // it is only for messages
 	}
 	e.ctx, e.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -129,6 +131,9 @@ func (e *engine) drained() bool {
 // Abort ends the whole job (MPI_Abort). A process exits with status, which its launcher passes
 // on. In a [Run] it returns an error that matches ErrAborted, as the calls of all ranks then do.
 func (c *Comm) Abort(status int) error {
+	if c == nil {
+		return errNilComm
+	}
 	e := c.engine
 	why := e.errorf(ErrAborted, "it called Abort with status %d", status)
 	e.job.abort(status, why)
@@ -138,7 +143,7 @@ func (c *Comm) Abort(status int) error {
 
 // Wtime returns a time in seconds, of which only differences mean anything (MPI_Wtime). All ranks on a machine share its clock.
 // On an emulated fabric it is the fabric's, which a slowdown stretches.
-func (c *Comm) Wtime() float64 { return float64(c.engine.device.Now()) / 1e9 }
+func (c *Comm) Wtime() float64 { return float64(c.nonNil().engine.device.Now()) / 1e9 }
 
 // ProcessorName returns the name of the rank's host, real or emulated (MPI_Get_processor_name).
-func (c *Comm) ProcessorName() string { return c.engine.host }
+func (c *Comm) ProcessorName() string { return c.nonNil().engine.host }

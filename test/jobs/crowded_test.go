@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -45,5 +46,16 @@ func TestCrowdedProcessesReduceToTheSameBits(t *testing.T) {
 			return nil
 		}))
 		wantEnd(t, rig.Start(t, hcarun(t, ranks, role(crowdedRole))), 0, want...)
+	}
+}
+
+func TestOnAFabricTheMachinesCoresChooseNoAlgorithm(t *testing.T) {
+	t.Parallel()
+	job := rig.Start(t, hcarun(t, 4, append([]string{"--fabric", "fattree:hosts=4", "--trace"}, role(crowdedRole)...)))
+	wantEnd(t, job, 0)
+	sent := regexp.MustCompile(`rank 1: sends \d+ B to rank \d for Allreduce`).FindAllString(job.Written(), -1)
+	// A crowded machine has rank 1 send short data to rank 0 alone, and long data to every rank.
+	if !slices.Contains(sent, "rank 1: sends 8 B to rank 3 for Allreduce") || slices.Contains(sent, "rank 1: sends 80000 B to rank 3 for Allreduce") {
+		t.Errorf("want recursive doubling and a ring; got %q", sent)
 	}
 }

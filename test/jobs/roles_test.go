@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -57,6 +58,7 @@ func fromAny(world *mpi.Comm)  { receive(world, mpi.AnySource) }
 var roles = map[string]func(world *mpi.Comm){
 	"sum":       sum,
 	crowdedRole: func(world *mpi.Comm) { fmt.Println(roundedSums(world)) },
+	"parent":    func(*mpi.Comm) { fmt.Printf("%s", must(exec.Command(os.Args[3]).Output())) },
 	"cued-sum":  func(world *mpi.Comm) { awaitCue(world); sum(world) },
 	"two-sums":  func(world *mpi.Comm) { sum(world); awaitCue(world); sum(world) },
 
