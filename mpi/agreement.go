@@ -62,8 +62,10 @@ func agree(c call, op opID, root int) agreement {
 	return agreement(c)<<27 | agreement(op)<<23 | agreement(root+1)
 }
 
+func (a agreement) call() call { return call(a >> 27) }
+
 func (a agreement) String() string {
-	text := callNames[a>>27]
+	text := callNames[a.call()]
 	if op := opID(a >> 23 & 15); op != noOperator {
 		text += " with " + opNames[op]
 	}
@@ -81,8 +83,14 @@ func (e *engine) disagree(p *peer, theirs, own uint32) {
 	if theirs^own == longData {
 		remedy = "counts and element types must agree"
 	}
-	e.fail(e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; %s",
-		p.rank, agreement(theirs), e.rank, agreement(own), remedy))
+	why := e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; %s",
+		p.rank, agreement(theirs), e.rank, agreement(own), remedy)
+	if agreement(theirs).call() == finalizeCall && e.err == nil {
+		// A deferred Finalize may stand between that rank and printing its own error, so that rank is to end first.
+		e.put(p, &header{kind: disagreePacket, check: own}, nil)
+		why = peerLost{error: why}
+	}
+	e.fail(why)
 }
 
 // leftOver is the error for a collective's message that is still there at Finalize. It

@@ -30,14 +30,12 @@ func (c *Comm) BufferAttach(size int) error {
 }
 
 // BufferDetach waits until all buffered messages have left, and undoes BufferAttach (MPI_Buffer_detach).
-func (c *Comm) BufferDetach() error { return c.detachBuffer(true) }
-
-func (c *Comm) detachBuffer(mustExist bool) error {
+func (c *Comm) BufferDetach() error {
 	c = c.orNull()
 	e := c.engine
 	e.lock()
 	defer e.unlock()
-	if mustExist && e.attached.size == 0 && e.err == nil {
+	if e.attached.size == 0 && e.err == nil {
 		return invalid("no buffer is attached")
 	}
 	e.attached.size = 0

@@ -43,7 +43,8 @@ type Config struct {
 
 	// NoProgress leaves transfers to the program's own calls.
 	NoProgress bool // HCAMPI_PROGRESS=false
-	// NoDeadlockCheck is for a program in which a timer, or a goroutine from outside Run, may yet send.
+	// NoDeadlockCheck neither ends a job whose ranks are all blocked, nor reports it. It is for
+	// a program in which a timer, or a goroutine from outside Run, may yet send.
 	NoDeadlockCheck bool // HCAMPI_DEADLOCK_CHECK=false
 	// Trace gets a line for each message, and a summary for each rank.
 	Trace io.Writer // HCAMPI_TRACE=true, for standard error

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	protocolVersion = 1
-	// crossed is the private data that rejects a request because the two ranks dialled each other.
+	protocolVersion = 2
+	// crossed is the token of a reply which says that the two ranks dialled each other, and that this connection is the spare one.
 	crossed = 0xc5
 	// rnrWait is 0.16 ms, for a receiver whose shared buffers are all full.
 	rnrWait verbs.RNRTimer = 8
@@ -125,11 +125,11 @@ func (e *engine) attend(p *peer, connect func() (*rdmacm.ID, *verbs.QP, error)) 
 		}
 		e.lock()
 		e.connecting--
+		e.rouse()
 		if err == nil && qp != nil && e.err == nil {
 			g := greetingOf(id)
 			p.local, p.theirCell, p.host = local, verbs.RemoteAddr{Addr: g.cell, RKey: g.cellKey}, printable(bytes.TrimRight(g.host[:], "\x00"))
 			e.ready(p, qp)
-			e.rouse()
 			e.unlock()
 			select {
 			case <-id.Done():
@@ -205,15 +205,11 @@ func (e *engine) dial(p *peer) (*rdmacm.ID, *verbs.QP, error) {
 		return id, nil, err
 	}
 	err = id.Connect(e.ctx, e.greeting(p, token))
-	if err == nil {
+	if err == nil && greetingOf(id).token != crossed {
 		return id, qp, nil
 	}
 	e.locked(func() { delete(e.byQPN, qp.Num()) })
-	switch rejection, is := errors.AsType[*rdmacm.RejectError](err); {
-	case !is:
-	case bytes.HasPrefix(rejection.PrivateData, []byte{crossed}):
-		err = nil
-	default:
+	if _, rejected := errors.AsType[*rdmacm.RejectError](err); rejected {
 		// Its own words tell how to start a server.
 		err = errs.New(err, "it refuses a connection at %s, so it has probably ended; one that still runs is of another release, or on a separate daemon with no --listen", address)
 	}
@@ -229,27 +225,29 @@ func (e *engine) acceptAll() {
 			}
 			return
 		}
-		var refusal []byte
-		if e.locked(func() { refusal = e.admit(id) }); refusal != nil {
-			_ = id.Reject(refusal) // closing it rejects it too
+		var admitted bool
+		e.locked(func() { admitted = e.admit(id) })
+		if !admitted {
+			_ = id.Reject(nil) // closing it rejects it too
 			_ = id.Close()
 		}
 	}
 }
 
-// admit starts to accept a request, or returns the private data with which to reject it. Of two that cross, the lower rank's wins.
-func (e *engine) admit(id *rdmacm.ID) (refusal []byte) {
+// admit starts to accept a request, unless it is to be rejected. Of two that cross, the lower rank's wins.
+func (e *engine) admit(id *rdmacm.ID) bool {
 	g := greetingOf(id)
 	if g.version != protocolVersion || g.token != e.token || int(g.rank) >= e.size || e.err != nil {
-		return []byte{}
+		return false
 	}
 	p := e.peer(int(g.rank))
 	if p.state > dialing || p.state == dialing && p.rank > e.rank {
-		return []byte{crossed}
+		e.acceptSpare(id, p)
+		return true
 	}
 	if err := e.giveCell(p); err != nil {
 		e.broke(err)
-		return []byte{}
+		return false
 	}
 	p.state = accepting
 	e.attend(p, func() (*rdmacm.ID, *verbs.QP, error) {
@@ -262,5 +260,27 @@ func (e *engine) admit(id *rdmacm.ID) (refusal []byte) {
 		}
 		return id, qp, nil
 	})
-	return nil
+	return true
+}
+
+// acceptSpare accepts the losing request of two that cross, and closes it at once.
+// A rejection would be simpler, but would show among the errors of a healthy job.
+func (e *engine) acceptSpare(id *rdmacm.ID, p *peer) {
+	e.connecting++
+	e.workers.Go(func() {
+		attr := e.qpAttr()
+		attr.Cap = verbs.QPCap{MaxSendWR: 1, MaxSendSGE: 1}
+		_, err := id.CreateQP(e.pd, attr)
+		if err == nil {
+			err = id.Accept(e.ctx, e.greeting(p, crossed))
+		}
+		_ = id.Close() // the dialler has read the reply by now, or learns of the failure
+		e.lock()
+		defer e.unlock()
+		e.connecting--
+		e.rouse()
+		if err != nil && !e.leaving {
+			e.lost(p, err)
+		}
+	})
 }

@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/mpi"
@@ -63,7 +62,7 @@ func TestDeadlocksAreReported(t *testing.T) {
 		}, "rank 0 waits in Probe", "any tag from AnySource", "rank 1 waits for rank 0 in Finalize"),
 		"goroutines that are joined": reports(2, func(c *mpi.Comm) {
 			var all sync.WaitGroup
-			all.Go(func() { _, _ = mpi.Irecv(c, []int{}, 1-c.Rank(), 1).Wait(t.Context()) })
+			all.Go(func() { _, _ = mpi.Irecv(c, []int{}, 1-c.Rank(), 1).Wait(context.Background()) })
 			all.Go(func() { _, _, _ = mpi.WaitAny(mpi.Request{}, mpi.Irecv(c, []int{}, 1-c.Rank(), 2)) })
 			all.Wait()
 		}, "in Wait at deadlock_test.go", "in WaitAny at deadlock_test.go"),
@@ -83,11 +82,9 @@ func TestDeadlocksAreReported(t *testing.T) {
 			sure(send.Pready(0))
 			sure(mpi.WaitAll(send, receive))
 		}, "in WaitAll", "its own Pready of partition 1"),
-		"over UDP, and late": func(t *testing.T) {
+		"over UDP": func(t *testing.T) {
 			err := outcomeOf(t, 2, overUDP(t, mpi.Config{}, ctl.Mishaps{}), func(c *mpi.Comm) {
-				if earnRings(c, 1-c.Rank()); c.Rank() == 0 {
-					time.Sleep(slowEnough)
-				}
+				earnRings(c, 1-c.Rank())
 				awaitCue(c, 1-c.Rank())
 			})
 			outside(t, func() { failsWith(err, mpi.ErrDeadlock) })
@@ -95,50 +92,9 @@ func TestDeadlocksAreReported(t *testing.T) {
 	})
 }
 
-// slowEnough is several times what it takes to find a deadlock.
-const slowEnough = 1500 * time.Millisecond
-
-func TestSlowJobsAreNotDeadlocks(t *testing.T) {
-	passes := func(cfg *mpi.Config, slow func(c *mpi.Comm)) func(*testing.T) {
-		return func(t *testing.T) {
-			duet(t, cfg, slow, func(c *mpi.Comm) {
-				awaitCue(c, 0)
-				cue(c, 0)
-			})
-		}
-	}
-	answer := func(c *mpi.Comm) {
-		cue(c, 1)
-		awaitCue(c, 1)
-	}
-	sideBySide(t, map[string]func(*testing.T){
-		"a rank that sleeps": passes(nil, func(c *mpi.Comm) {
-			time.Sleep(slowEnough)
-			answer(c)
-		}),
-		"a rank that computes": passes(nil, func(c *mpi.Comm) {
-			for began := time.Now(); time.Since(began) < slowEnough; {
-			}
-			answer(c)
-		}),
-		"a goroutine that will yet send": passes(nil, func(c *mpi.Comm) {
-			go func() {
-				time.Sleep(slowEnough)
-				_ = mpi.Send(c, []byte{}, 1, cueTag)
-			}()
-			awaitCue(c, 1)
-		}),
-		"a wait with a deadline": passes(nil, func(c *mpi.Comm) {
-			ctx, cancel := context.WithTimeout(t.Context(), slowEnough)
-			defer cancel()
-			r := mpi.Irecv(c, []byte{}, 1, cueTag)
-			failsWith(errorOf(r.Wait(ctx)), context.DeadlineExceeded)
-			cue(c, 1)
-			waited(r)
-		}),
-		"a timer, with the check off": passes(&mpi.Config{NoDeadlockCheck: true}, func(c *mpi.Comm) {
-			time.AfterFunc(slowEnough, func() { _ = mpi.Send(c, []byte{}, 1, cueTag) })
-			awaitCue(c, 1)
-		}),
-	})
+// The end of the job's own context would abort it, so a wait with that context has no way to go on.
+func TestTheJobsContextHidesNoDeadlock(t *testing.T) {
+	t.Parallel()
+	err := mpi.Run(t.Context(), 1, nil, func(c *mpi.Comm) error { return errorOf(mpi.Irecv(c, []int{}, 0, 0).Wait(t.Context())) })
+	outside(t, func() { failsWith(err, mpi.ErrDeadlock, "in Wait", "NoDeadlockCheck") })
 }

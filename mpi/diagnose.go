@@ -5,9 +5,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
-	"runtime/pprof"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -24,9 +21,15 @@ var (
 func (e *engine) status() (s stall.Status) {
 	e.lock()
 	defer e.unlock()
+	if e.leaving {
+		return s
+	}
 	moved := !e.locksAreHeld() || e.err == nil && e.progress(true)
 	s.Stamp, s.Sent, s.Received = e.stamp(), e.sent, e.received
-	s.Blocked = e.err == nil && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
+	if !e.blockedSince.IsZero() && e.blockedAt == s.Stamp {
+		s.BlockedFor = time.Since(e.blockedSince)
+	}
+	s.Blocked = e.err == nil && !e.NoDeadlockCheck && !moved && e.sleepers.head != nil && e.flying+e.connecting == 0
 	sleepers := 0
 	for l := e.sleepers.head; l != nil; l = l.next {
 		if l.item.lockWait() == nil { // that one sleeps by the clock
@@ -37,8 +40,11 @@ func (e *engine) status() (s stall.Status) {
 			e.askSleepers()
 			continue
 		}
-		s.Blocked = s.Blocked && !l.item.timed
-		s.Calls = append(s.Calls, e.describe(l.item))
+		call := e.describe(l.item)
+		if l.item.cancellable {
+			s.MayResume = fmt.Sprintf("a context can cancel the %s of rank %d", call.Name, e.rank)
+		}
+		s.Calls = append(s.Calls, call)
 	}
 	s.Blocked = s.Blocked && sleepers == e.woken.asleep
 	return s
@@ -69,6 +75,7 @@ func (e *engine) describe(s *sleeper) (c stall.Call) {
 	}
 	if op := s.about; op != nil {
 		c.WaitsFor, c.Detail = e.awaited(op)
+		c.Irrevocable = op.serial == 0 && op.comm != nil
 		if plan, is := op.task.(*schedule); is {
 			c.Collective, c.Context, c.Sequence = agreement(plan.header.check).String(), plan.header.context, uint32(plan.header.tag)
 		}
@@ -162,47 +169,4 @@ func (e *engine) pending() string {
 	}
 	return strings.Join(append(lines, fmt.Sprintf("mpi: rank %d on %s %s %d receives posted, %d sends that wait, and %d unexpected messages\n",
 		e.rank, e.host, state, receives, sends, messages)), "\n")
-}
-
-// jobLabel marks the goroutines of a Run, and those that they start.
-const jobLabel = "mpi_job"
-
-// othersAtWork reports whether any goroutine of the program might yet call this package without
-// being woken by it. With a label, only those that have it count.
-func othersAtWork(label string) bool {
-	var profile strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder takes all
-	for stack := range strings.SplitSeq(profile.String(), "\n\n") {
-		if label != "" && !strings.Contains(stack, strconv.Quote(jobLabel)+":"+strconv.Quote(label)) {
-			continue
-		}
-		var functions []string
-		for line := range strings.Lines(stack) {
-			if fields := strings.Fields(line); len(fields) > 3 && fields[0] == "#" && strings.HasPrefix(fields[1], "0x") {
-				name, _, _ := strings.Cut(fields[2], "+0x")
-				functions = append(functions, name)
-			}
-		}
-		if !harmless(functions) {
-			return true
-		}
-	}
-	return false
-}
-
-// harmless judges a goroutine by its stack, innermost call first.
-func harmless(functions []string) bool {
-	blocked := []string{thisPackage + "(*alarm).Wait", "sync.(*WaitGroup).Wait", "testing.(*T).Run"}
-	if i := slices.IndexFunc(functions, func(f string) bool { return !strings.HasPrefix(f, "sync.runtime_") && f != "sync.(*Cond).Wait" }); i < 0 ||
-		slices.Contains(blocked, functions[i]) || slices.Contains(functions, thisPackage+"(*engine).awaitLock") {
-		return true
-	}
-	// The rest is harmless only if it is the library's own, or waits for signals.
-	root := functions[len(functions)-1]
-	if root == "sync.(*WaitGroup).Go.func1" && len(functions) > 1 {
-		root = functions[len(functions)-2]
-	}
-	library, ours := strings.CutPrefix(root, thisModule)
-	return strings.HasPrefix(root, "os/signal.") || ours && !strings.HasPrefix(library, "mpi.(*team)") &&
-		slices.ContainsFunc([]string{"mpi.", "rdmacm.", "verbs.", "hca.", "memreg.", "internal/"}, func(p string) bool { return strings.HasPrefix(library, p) })
 }

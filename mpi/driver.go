@@ -14,6 +14,8 @@ const (
 	// stalledAfter is how long nothing must move before a blocked rank says so.
 	stalledAfter = 250 * time.Millisecond
 	longestNap   = stall.HintEvery
+	// probeEvery is how often a rank that is blocked or polls checks that other hosts are there.
+	probeEvery = time.Second
 )
 
 // listenForEvents turns completion events into wake-ups.
@@ -60,8 +62,8 @@ func (e *engine) kickDriver() {
 func (e *engine) drive() {
 	timer := time.NewTimer(shortestNap)
 	defer timer.Stop()
-	var polls, stamp uint64
-	for since := time.Now(); ; {
+	var polls uint64
+	for probed := time.Now(); ; {
 		select {
 		case <-e.ctx.Done():
 			return
@@ -69,35 +71,50 @@ func (e *engine) drive() {
 		case <-timer.C:
 		}
 		e.lock()
-		blocked, limit := e.sleepers.head != nil, longestNap
+		limit := longestNap
 		switch {
 		case e.err != nil:
-		case blocked:
+		case e.leaving: // peers may still be waking it, and wait for those sends to complete
+			_ = e.recvCQ.ReqNotify(false) // polling finds a queue that has failed
+			for e.err == nil && e.takeShared() {
+			}
+		case e.sleepers.head != nil:
 			e.progress(true)
 		case e.polls != polls:
 			limit = busyNap
-		case !e.NoProgress || e.leaving:
+		case !e.NoProgress:
 			for e.err == nil && (e.progress(true) || e.arm()) {
 				if e.nap = 0; e.contended.Load() > 0 { // the program is back
 					break
 				}
 			}
 		}
-		if now := e.stamp(); now != stamp || !blocked {
-			stamp, since, e.curious = now, time.Now(), false
-		} else if time.Since(since) >= stalledAfter/4 {
-			e.askSleepers()
-		}
-		stalled := time.Since(since) >= stalledAfter
-		if stalled && e.nap >= longestNap {
+		stalled := e.noteStall()
+		if (stalled || e.hasPolled) && time.Since(probed) >= probeEvery && e.err == nil && !e.leaving {
+			probed, e.hasPolled = time.Now(), false
 			e.probePeers()
 		}
 		polls, e.nap = e.polls, min(max(2*e.nap, shortestNap), limit)
 		timer.Reset(e.nap)
-		if e.unlock(); stalled && !e.NoDeadlockCheck {
+		e.unlock()
+		if stalled && !e.NoDeadlockCheck {
 			e.job.stalled(e.rank)
 		}
 	}
+}
+
+// noteStall times how long the rank has been blocked with no packet coming or going, and reports whether that is long.
+func (e *engine) noteStall() bool {
+	switch {
+	case e.waiters == 0 && e.sleepers.head == nil:
+		e.blockedSince, e.curious = time.Time{}, false
+		return false
+	case e.blockedSince.IsZero() || e.blockedAt != e.stamp():
+		e.blockedSince, e.blockedAt, e.curious = time.Now(), e.stamp(), false
+	case time.Since(e.blockedSince) >= stalledAfter/4:
+		e.askSleepers()
+	}
+	return time.Since(e.blockedSince) >= stalledAfter
 }
 
 // stamp changes with every packet.

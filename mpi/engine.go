@@ -31,6 +31,8 @@ type job interface {
 	card(rank int) (string, error)
 	// leave returns once all ranks have called it.
 	leave() error
+	// watch connects a rank that has yet to start to its deadlock monitor.
+	watch(e *engine)
 	// stalled says that the rank has been blocked for a while.
 	stalled(rank int)
 	// failed hears why the rank can go no further, and must not call back.
@@ -104,10 +106,18 @@ type engine struct {
 	kick           chan struct{}
 	tally          tally
 
+	waiters      int       // calls that have slept, and have not returned
+	blockedSince time.Time // as the driver has seen it; zero unless the rank is blocked
+	blockedAt    uint64    // the stamp since then
+	hasPolled    bool      // since the driver last probed other hosts
+	relay        *relay    // nil in a Run
+	final        finalizing
+
+	jobDone <-chan struct{} // of the context whose end aborts the job
 	ctx     context.Context // ends when the rank does
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	leaving bool // peers may disconnect now
+	leaving bool // peers may disconnect, so the rank posts nothing more
 }
 
 func (e *engine) lock() {

@@ -20,7 +20,9 @@ var (
 	// ErrDisagree means that ranks called different collectives, or gave one different roots, operations or counts,
 	// or that only some of them were in place.
 	ErrDisagree = errors.New("ranks disagree on a collective")
-	// ErrDeadlock means that all ranks of a [Run] are blocked. It says who waits for whom.
+	// ErrPending means that Finalize found a message that was never received, or a request that can never complete.
+	ErrPending = errors.New("communication pending at Finalize")
+	// ErrDeadlock means that all ranks are blocked for good. In a [Run] or a world of one, it says who waits for whom.
 	ErrDeadlock = errors.New("deadlock")
 	// ErrAborted means that the job has ended: a rank failed, died or called Abort, or the context is done.
 	ErrAborted = errors.New("job aborted")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"strconv"
 	"sync"
@@ -23,7 +22,9 @@ import (
 type process struct {
 	launcher  *pmi.Client // nil in a world of one
 	informant atomic.Pointer[stall.Informant]
-	alone     atomic.Pointer[stall.Monitor]
+	monitor   atomic.Pointer[stall.Monitor] // at rank 0, unless hcarun has one
+	released  atomic.Bool                   // from Finalize, by the monitor
+	ctx       context.Context
 	closers   []func() error
 	ending    sync.Once
 	result    error
@@ -43,14 +44,14 @@ func Init(ctx context.Context, cfg *Config) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := new(process)
+	p := &process{ctx: ctx}
 	world, err := p.start(ctx, settled)
 	if err != nil {
 		_ = p.release()
 		return nil, err
 	}
 	world.process = p
-	p.watch(world.engine)
+	world.engine.answerSignals()
 	return world, nil
 }
 
@@ -72,7 +73,7 @@ func inherited(variable string) (*os.File, error) {
 }
 
 func (p *process) findPlace() (place, error) {
-	at := place{job: p, size: 1}
+	at := place{job: p, size: 1, done: p.ctx.Done()}
 	if launched.Load() {
 		return at, invalid("Init has been called already")
 	}
@@ -131,36 +132,6 @@ func (p *process) start(ctx context.Context, cfg Config) (*Comm, error) {
 	return join(ctx, at, device, cfg)
 }
 
-// watch lets the launcher look for deadlocks, and a person for pending calls.
-func (p *process) watch(e *engine) {
-	status := func() stall.Status {
-		s := e.status()
-		s.Blocked = s.Blocked && !othersAtWork("")
-		return s
-	}
-	if socket, err := inherited(stall.Variable); err == nil {
-		p.closers = append(p.closers, socket.Close)
-		p.informant.Store(stall.Inform(socket, status))
-	} else if e.size == 1 {
-		p.alone.Store(stall.NewMonitor(1, func(int) stall.Status { return status() }, func(report string) {
-			e.locked(func() { e.fail(deadlock(report)) })
-		}))
-	}
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, sys.InfoSignal)
-	e.workers.Go(func() {
-		defer signal.Stop(signals)
-		for {
-			select {
-			case <-signals:
-				_, _ = os.Stderr.WriteString(e.pending())
-			case <-e.ctx.Done():
-				return
-			}
-		}
-	})
-}
-
 func (p *process) release() (err error) {
 	for i := len(p.closers) - 1; i >= 0; i-- {
 		err = errors.Join(err, p.closers[i]())
@@ -169,11 +140,14 @@ func (p *process) release() (err error) {
 }
 
 // Finalize waits until all ranks have called it, and releases the rank's resources (MPI_Finalize). Call it on
-// what Init returned. If the rank has failed, or a request that nobody has waited for, it returns why, and the launcher
-// ends the job when the process exits.
+// what Init returned. It first completes the requests that were freed or not waited for. It returns ErrPending for a
+// request that cannot complete or a message that was never received, and the error of a rank that has failed or of
+// a request that nobody has waited for. The launcher then ends the job when the process exits.
 //
-// The ranks of a [Run] need not call it: there it does nothing. Nor does it when a panic runs it as a
-// deferred call, so that the panic is printed and ends the job.
+// It may be deferred. If the rank returns early and leaves others waiting for it, Finalize fails, so that the rank can
+// print its own error. When a panic runs it, it does nothing, so that the panic is printed and ends the job.
+//
+// The ranks of a [Run] need not call it: there it does nothing, and Run finalizes each rank that returns nil.
 func (c *Comm) Finalize() error {
 	if c == nil {
 		return errNilComm
@@ -188,15 +162,24 @@ func (c *Comm) Finalize() error {
 	if panicking() {
 		return nil // a caller that exits on an error would hide the panic too
 	}
-	p.ending.Do(func() {
-		p.result = c.engine.finalize(c)
-		c.engine.close()
-		if p.result == nil && p.launcher != nil {
-			p.result = errors.Join(p.launcher.Finalize(), launcherSocket.Close())
-		}
-		p.result = errors.Join(p.result, p.release())
-	})
+	p.ending.Do(func() { p.result = p.finalize(c) })
 	return p.result
+}
+
+func (p *process) finalize(world *Comm) error {
+	err := world.engine.finalize(world)
+	if informant := p.informant.Load(); informant != nil && err != nil {
+		informant.Fail(err)
+	}
+	if errors.Is(err, ErrPending) && p.launcher != nil {
+		time.Sleep(headStart) // the cause may be a rank that has failed, and is about to say why
+	}
+	world.engine.close()
+	// Hydra kills all ranks once one exits unfinalized, and another that was released may still have an error to print.
+	if p.launcher != nil && (err == nil || p.released.Load()) {
+		err = errors.Join(err, p.launcher.Finalize(), launcherSocket.Close())
+	}
+	return errors.Join(err, p.release())
 }
 
 // panicking reports whether the caller runs among the deferred calls of a panic.
@@ -222,7 +205,19 @@ func (p *process) publish(rank int, card string) error {
 	if err := p.launcher.Put(cardKey(rank), card); err != nil {
 		return err
 	}
-	return p.launcher.Barrier()
+	return p.barrier()
+}
+
+// barrier also returns when the job's context ends, since the launcher may be waiting for a rank that never comes.
+func (p *process) barrier() error {
+	passed := make(chan error, 1)
+	go func() { passed <- p.launcher.Barrier() }()
+	select {
+	case err := <-passed:
+		return err
+	case <-p.ctx.Done():
+		return aborted(context.Cause(p.ctx))
+	}
 }
 
 func (p *process) card(rank int) (string, error) { return p.launcher.Get(cardKey(rank)) }
@@ -231,14 +226,14 @@ func (p *process) leave() error {
 	if p.launcher == nil {
 		return nil
 	}
-	return p.launcher.Barrier()
+	return p.barrier()
 }
 
 func (p *process) stalled(int) {
 	if informant := p.informant.Load(); informant != nil {
 		informant.Hint()
-	} else if monitor := p.alone.Load(); monitor != nil {
-		monitor.Hint(0)
+	} else if monitor := p.monitor.Load(); monitor != nil {
+		monitor.Look()
 	}
 }
 

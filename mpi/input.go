@@ -115,6 +115,8 @@ func (e *engine) takeShared() bool {
 		case wc.ByteLen == 0: // it only wakes this rank
 			p.armed = false
 			e.received++
+		case valueAt[header](packet).kind == monitorPacket:
+			e.relay.arrive(valueAt[header](packet).tag, packet[headerSize:wc.ByteLen])
 		default:
 			e.arrive(p, valueAt[header](packet), packet[headerSize:wc.ByteLen])
 			if p.arrivals++; p.arrivals >= busyAfter && p.local && p.in.mr == nil && e.ringsGiven < e.Rings {
@@ -160,6 +162,12 @@ func (e *engine) arrive(p *peer, h *header, payload []byte) {
 	case switchPacket:
 		p.in.open, e.rings = true, append(e.rings, p)
 		e.watch(p)
+	case pingPacket:
+		e.tell(p, pongPacket, ticket{}, nil)
+	case pongPacket:
+		e.final.pings--
+	case disagreePacket:
+		e.disagree(p, h.check, uint32(agree(finalizeCall, noOperator, noRoot)))
 	default:
 		e.meet(p, h, valueAt[ticket](payload))
 	}

@@ -8,7 +8,8 @@ type matcher struct {
 	anyPosts      queue[operation] // receives from any source
 	posts         uint64           // so far, which orders the two kinds
 	unexpected    queue[message]
-	early         int // of those, for collectives
+	probed        queue[message] // that Mprobe has taken, and Mrecv has not
+	early         int            // of those, for collectives
 	spareMessages pool[message]
 }
 

@@ -63,6 +63,14 @@ func (op *operation) other() *peer {
 	return op.peer
 }
 
+func (op *operation) isOfFinalize() bool {
+	check := op.header.check
+	if s, is := op.task.(*schedule); is {
+		check = s.header.check
+	}
+	return agreement(check).call() == finalizeCall
+}
+
 // Status describes a message (MPI_Status).
 type Status struct {
 	_           [0]func()
@@ -145,6 +153,9 @@ func (e *engine) step(op *operation) {
 }
 
 func (e *engine) finish(op *operation) {
+	if e.final.begun && !op.isOfFinalize() {
+		e.final.activity++
+	}
 	if op.meeting != nil {
 		e.unseat(op)
 	}

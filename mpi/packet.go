@@ -30,6 +30,10 @@ const (
 	cancelledPacket
 	ringPacket   // offers a ring
 	switchPacket // the last that does not use that
+	pingPacket   // of Finalize; its pong shows that all before it has arrived
+	pongPacket
+	disagreePacket // tells a rank in Finalize which collective the sender has called instead
+	monitorPacket  // of the deadlock monitor at rank 0
 )
 
 // The flags of a packet.

@@ -190,9 +190,14 @@ func (t *partitioned) receive() (moved bool) {
 	return moved
 }
 
+// canWrite reports whether a sender has something to write that its receiver is ready for.
+func (t *partitioned) canWrite() bool {
+	return t.filled != nil && (t.done < len(t.queue) || len(t.whole) > 0) && t.arrived(0)
+}
+
 func (t *partitioned) send() (moved bool) {
 	e := t.op.comm.engine
-	for ; (t.done < len(t.queue) || len(t.whole) > 0) && t.arrived(0) && e.hasRoom(t.op.peer, 1); moved = true {
+	for ; t.canWrite() && e.hasRoom(t.op.peer, 1); moved = true {
 		if last := len(t.whole) - 1; last >= 0 {
 			t.flag(t.whole[last])
 			t.whole = t.whole[:last]

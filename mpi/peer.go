@@ -61,6 +61,13 @@ func (p *peer) String() string {
 	return fmt.Sprintf("rank %d on %s", p.rank, p.host)
 }
 
+// lookAfter makes p a ward, for a call that waits for p with no receive posted. p is nil for any source.
+func (p *peer) lookAfter() {
+	if p != nil {
+		p.ward = true
+	}
+}
+
 func (e *engine) peer(rank int) *peer {
 	if e.peers[rank] == nil {
 		e.peers[rank] = &peer{rank: rank, eagerLimit: Off}

@@ -31,8 +31,10 @@ func (c *Comm) probe(el *element, source, tag int, wait, take bool) (taken *Mess
 	switch {
 	case source == ProcNull:
 	case wait:
+		op.peer.lookAfter()
 		err = e.await(op, look)
 	case !look():
+		op.peer.lookAfter()
 		err = e.poll()
 		look()
 	}
@@ -45,6 +47,7 @@ func (c *Comm) probe(el *element, source, tag int, wait, take bool) (taken *Mess
 	if status = op.status(); take {
 		if taken = (&Message{c, m, status.Source}); m != nil {
 			e.claim(m)
+			e.probed.push(&m.ofAll, m)
 		}
 	}
 	return taken, status, true, nil
@@ -88,6 +91,7 @@ func (m *Message) begin(b buffer, datatype []*Datatype) (*operation, error) {
 		return op, nil
 	}
 	e.stage(op)
+	e.probed.remove(&m.message.ofAll)
 	e.receive(op, m.message)
 	m.message = nil
 	return op, nil

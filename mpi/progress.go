@@ -62,13 +62,17 @@ func (e *engine) advanceWork() (moved bool) {
 		s.advance()
 	}
 	for i := len(e.polled) - 1; i >= 0; i-- { // each may remove itself
-		moved = e.polled[i].poll() || moved
+		if e.polled[i].poll() {
+			moved = true
+			e.final.activity++
+		}
 	}
 	return moved
 }
 
 // poll is progress for a call that must not wait.
 func (e *engine) poll() error {
+	e.hasPolled = true
 	for i := 0; i < ringSlots && e.err == nil && e.progress(true) && len(e.backlog) == 0; i++ {
 	}
 	if manner := e.manner; manner != spinning { // the caller may be polling in a loop
@@ -90,6 +94,7 @@ func (e *engine) awaitOrEnd(ctx context.Context, about *operation, done func() b
 		defer func(began time.Duration) { e.tally.waited += spin.Now() - began }(spin.Now())
 	}
 	var pace pacer
+	slept := false
 	for polls := 1; e.err == nil && !done(); polls++ {
 		moved := e.progress(e.manner != spinning)
 		if moved {
@@ -101,20 +106,37 @@ func (e *engine) awaitOrEnd(ctx context.Context, about *operation, done func() b
 			continue
 		}
 		if ctx.Err() != nil {
+			e.endWait(slept)
+			e.hasPolled = true
 			e.nudge()
 			return ctx.Err()
 		}
 		manner := e.manner
 		e.unlock()
 		again := pace.again(e, manner)
-		if e.lock(); !again && e.err == nil && !done() && e.sleep(ctx, about) {
+		e.lock()
+		if again || e.err != nil || done() {
+			continue
+		}
+		if !slept {
+			slept = true
+			e.waiters++
+		}
+		if e.sleep(ctx, about) {
 			pace = pacer{}
 		}
 	}
+	e.endWait(slept)
 	if len(e.backlog) > 0 {
 		e.nudge()
 	}
 	return e.err
+}
+
+func (e *engine) endWait(slept bool) {
+	if slept {
+		e.waiters--
+	}
 }
 
 // pacer paces one wait.
@@ -168,7 +190,8 @@ type sleeper struct {
 	link    link[sleeper]
 	about   *operation
 	callers [16]uintptr
-	timed   bool // its context may end the wait
+	// cancellable says that the call has a context of its own, whose end would not abort the job.
+	cancellable bool
 }
 
 // askSleepers has blocked calls go to sleep anew, and say where they are.
@@ -194,7 +217,7 @@ func (e *engine) sleep(ctx context.Context, about *operation) bool {
 		runtime.Callers(2, s.callers[:])
 	}
 	if ctx.Done() != nil {
-		_, s.timed = ctx.Deadline()
+		s.cancellable = ctx.Done() != e.jobDone
 		defer context.AfterFunc(ctx, func() { e.locked(e.woken.Broadcast) })()
 	}
 	e.sleepers.push(&s.link, s)

@@ -4,6 +4,8 @@ package mpi_test
 
 import (
 	"bytes"
+	"regexp"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -12,8 +14,13 @@ import (
 	"github.com/softhca/softhca/mpi"
 )
 
-// letOthersFallAsleep only makes a test harder: it passes whether they do or not.
-func letOthersFallAsleep() { time.Sleep(5 * time.Millisecond) }
+// letOthersFallAsleep returns once a rank sleeps in a call. Its tests run alone, so that rank is the test's own.
+func letOthersFallAsleep() {
+	asleep := regexp.MustCompile(`\[sync\.Cond\.Wait.*\n(.+\n)*?.*softhca/mpi\.`)
+	for began, stacks := time.Now(), make([]byte, mib); !asleep.Match(stacks[:runtime.Stack(stacks, true)]); runtime.Gosched() {
+		insist(time.Since(began) < time.Minute, "no rank has fallen asleep")
+	}
+}
 
 // whileBothCompute starts a long transfer, and lets look see its buffer while neither rank makes a call.
 func whileBothCompute(t *testing.T, cfg *mpi.Config, look func(buf []byte)) {
@@ -37,19 +44,20 @@ func whileBothCompute(t *testing.T, cfg *mpi.Config, look func(buf []byte)) {
 	})
 }
 
-func TestTransferGoesOnWhileBothRanksCompute(t *testing.T) {
-	arrives := func(buf []byte) {
-		for began := time.Now(); !bytes.Equal(buf, content(1, len(buf))); time.Sleep(time.Millisecond) {
-			insist(time.Since(began) < time.Minute, "the data has not arrived")
-		}
+func arrives(buf []byte) {
+	for began := time.Now(); !bytes.Equal(buf, content(1, len(buf))); runtime.Gosched() {
+		insist(time.Since(began) < time.Minute, "the data has not arrived")
 	}
+}
+
+func TestTransferGoesOnWhileBothRanksCompute(t *testing.T) {
 	t.Run("shared memory", func(t *testing.T) { whileBothCompute(t, nil, arrives) })
 	t.Run("UDP", func(t *testing.T) { whileBothCompute(t, overUDP(t, mpi.Config{}, ctl.Mishaps{}), arrives) })
 }
 
 func TestNoProgressLeavesTransfersToCalls(t *testing.T) {
 	whileBothCompute(t, &mpi.Config{NoProgress: true}, func(buf []byte) {
-		time.Sleep(100 * time.Millisecond)
+		t.Run("meanwhile, with progress", func(t *testing.T) { whileBothCompute(t, nil, arrives) })
 		insist(bytes.Count(buf, []byte{0}) == len(buf), "data has arrived")
 	})
 }

@@ -131,7 +131,7 @@ func (r Request) Cancel() error {
 	return nil
 }
 
-// Free makes a request null (MPI_Request_free). One that is under way goes on, and nobody learns its result.
+// Free makes a request null (MPI_Request_free). One that is under way goes on, at the latest in Finalize, and nobody learns its result.
 func (r Request) Free() {
 	e, _ := enter(r)
 	if e == nil {

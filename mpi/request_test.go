@@ -241,6 +241,9 @@ func TestLateCancelSparesALaterSend(t *testing.T) {
 		awaitCue(c, 0)
 		got(mpi.Recv(c, buf, 0, 2))
 		holds(buf, 2)
+		for range short {
+			got(mpi.Recv(c, buf, 0, 1))
+		}
 	})
 }
 

@@ -22,6 +22,7 @@ const maxGoroutineRanks = 2048
 type team struct {
 	ctx     context.Context // ends with the first failure
 	end     context.CancelCauseFunc
+	jobDone <-chan struct{} // of the context that Run was given
 	label   string
 	monitor *stall.Monitor
 	cards   []string
@@ -57,7 +58,7 @@ func (g *gate) pass(ctx context.Context) error {
 // no daemon, so it suits tests. main gets its rank's world, and need not call Finalize.
 //
 // The first rank that fails aborts the job, and Run returns its error. So does the end of ctx,
-// and a deadlock. n can be up to 2,048. With a strict Daemon, its findings are an error too.
+// a deadlock, and what [Comm.Finalize] would find. n can be up to 2,048. With a strict Daemon, its findings are an error too.
 func Run(ctx context.Context, n int, cfg *Config, main func(world *Comm) error) error {
 	settled, err := cfg.settle()
 	if err != nil {
@@ -88,11 +89,17 @@ func runTeam(ctx context.Context, n int, settled Config, main func(*Comm) error)
 
 	t := &team{
 		label: fmt.Sprintf("%x", rand.Uint64()), cards: make([]string, n), engines: make([]*engine, n),
-		published: newGate(n), joined: newGate(n), left: newGate(n),
+		jobDone: ctx.Done(), published: newGate(n), joined: newGate(n), left: newGate(n),
 	}
 	t.ctx, t.end = context.WithCancelCause(ctx)
 	defer t.end(nil)
-	t.monitor = stall.NewMonitor(n, t.status, func(report string) { t.end(deadlock(report)) })
+	t.monitor = stall.NewMonitor(n, t.status, func(found stall.Finding) {
+		if found.Fatal {
+			t.end(deadlock(found.Report))
+		} else {
+			warn(found.Report)
+		}
+	})
 	var ranks sync.WaitGroup
 	for rank := range n {
 		ranks.Add(1)
@@ -111,7 +118,7 @@ func (t *team) play(rank int, cfg Config, main func(*Comm) error, ranks *sync.Wa
 	err := errs.New(ErrAborted, "mpi: rank %d ended without returning, as by t.Fatal", rank)
 	defer func() { t.failed(err) }()
 
-	at := place{job: t, rank: rank, size: len(t.cards)}
+	at := place{job: t, rank: rank, size: len(t.cards), done: t.jobDone}
 	if at.size > runtime.GOMAXPROCS(0) || len(cfg.Devices) > 1 {
 		at.manner = amongRanks
 	}
@@ -149,7 +156,9 @@ func (t *team) close() {
 
 func (t *team) status(rank int) stall.Status {
 	s := t.engines[rank].status()
-	s.Blocked = s.Blocked && (rank < len(t.engines)-1 || !othersAtWork(t.label))
+	if rank == len(t.engines)-1 { // once for all ranks
+		s = withSenders(s, t.label)
+	}
 	return s
 }
 
@@ -162,6 +171,7 @@ func (t *team) publish(rank int, card string) error {
 
 func (t *team) card(rank int) (string, error) { return t.cards[rank], nil }
 func (t *team) leave() error                  { return t.left.pass(t.ctx) }
+func (t *team) watch(*engine)                 {}
 func (t *team) stalled(rank int)              { t.monitor.Hint(rank) }
 func (t *team) abort(_ int, why error)        { t.end(why) }
 

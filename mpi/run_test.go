@@ -75,9 +75,14 @@ func TestEveryEndOfAJobReleasesAll(t *testing.T) {
 					next := (c.Rank() + 1) % 3
 					earnRings(c, c.Rank())
 					got(mpi.Alloc[int](c, 10))
-					sure(got(mpi.PsendInit(c, make([]int, 4), 2, next, 1)).Start())
+					partitioned := got(mpi.PsendInit(c, make([]int, 4), 2, next, 1))
 					got(mpi.RecvInit(c, make([]byte, mib), next, 2))
 					mpi.Isend(c, content(0, mib), next, 3)
+					if test.kind == nil {
+						mpi.Irecv(c, make([]byte, mib), mpi.AnySource, 3)
+					} else {
+						sure(partitioned.Start())
+					}
 					if c.Rank() < 2 {
 						_, seen[c.Rank()] = mpi.Sendrecv(c, []byte{}, 2, cueTag, []byte{}, 2, cueTag)
 						return
@@ -154,11 +159,11 @@ func TestCallsAfterTheJobFail(t *testing.T) {
 		earnRings(c, 0)
 		pending, memory = mpi.Irecv(c, []int{}, 0, 0), got(mpi.Alloc[int](c, 1))
 		send, receive = got(mpi.PsendInit(c, []int{1}, 1, 0, 0)), got(mpi.PrecvInit(c, []int{1}, 1, 0, 0))
-		sure(mpi.StartAll(send, receive))
+		sure(errors.Join(mpi.StartAll(send, receive), send.Pready(0), mpi.Send(c, []int{}, 0, 0)))
 	})
 	outside(t, func() {
 		for _, err := range []error{
-			mpi.Send(c, []int{}, 0, 0), errorOf(mpi.Probe[int](c, 0, 0)), mpi.WaitAll(pending), errorOf(mpi.TestAll(pending)), pending.Cancel(),
+			mpi.Send(c, []int{}, 0, 0), errorOf(mpi.Probe[int](c, 0, 0)), pending.Cancel(),
 			send.Pready(), send.Pready(0), errorOf(receive.Parrived(0)), send.Start(), c.BufferAttach(1), c.BufferDetach(), errorOf(mpi.Alloc[int](c, 1)), mpi.Free(c, memory),
 		} {
 			failsWith(err, errInvalid, "after Finalize")

@@ -252,6 +252,9 @@ func (s *schedule) start() {
 // advance takes steps until it has to wait.
 func (s *schedule) advance() {
 	e := s.comm.engine
+	if e.final.begun && !s.op.isOfFinalize() {
+		e.final.activity++
+	}
 	for s.advancing = true; s.next < len(s.steps) && e.err == nil; s.next++ {
 		switch t := &s.steps[s.next]; t.kind {
 		case sendStep:

@@ -1,7 +1,6 @@
 package mpi
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -16,6 +15,7 @@ type place struct {
 	job        job
 	rank, size int
 	manner     manner
+	done       <-chan struct{} // of the context that Init or Run was given
 }
 
 // join starts a rank, and returns its world once all ranks have. The job ends when ctx does.
@@ -24,6 +24,7 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		Config: cfg, job: at.job, rank: at.rank, size: at.size, manner: at.manner, device: device,
 		peers: make([]*peer, at.size), byQPN: map[verbs.QPN]*peer{}, comms: map[uint64]*Comm{}, pinned: map[*verbs.MR]struct{}{}, kick: make(chan struct{}, 1),
 	}
+	e.jobDone = at.done
 	e.woken.cond.L, e.tally.began = &e.mu, time.Now()
 	e.host = device.Info().Host
 	e.emulated = e.host != ""
@@ -38,6 +39,7 @@ func join(ctx context.Context, at place, device *verbs.Device, cfg Config) (*Com
 		card, err = e.listen()
 	}
 	if err == nil {
+		at.job.watch(e)
 		for _, work := range []func(){e.acceptAll, e.listenForEvents, e.drive, func() { e.obey(ctx) }} {
 			e.workers.Go(work)
 		}
@@ -75,57 +77,6 @@ func (e *engine) obey(ctx context.Context) {
 		e.locked(func() { e.fail(aborted(context.Cause(ctx))) })
 	case <-e.ctx.Done():
 	}
-}
-
-// finalize returns once all ranks have called it, and nothing that they need is left to send.
-func (e *engine) finalize(world *Comm) error {
-	var err error
-	if e.locked(func() { err = e.unheardError() }); err != nil { // other ranks may be waiting for that request
-		return err
-	}
-	if err := world.detachBuffer(false); err != nil {
-		return err
-	}
-	if err := world.synchronise(finalizeCall).run(); err != nil {
-		return err
-	}
-	e.lock()
-	err = cmp.Or(e.await(nil, e.drained), e.unheardError())
-	for l := e.unexpected.head; l != nil && err == nil; l = l.next {
-		if l.item.header.flags&readyFlag != 0 {
-			err = e.notReady(l.item)
-		} else if l.item.header.check != 0 {
-			err = e.leftOver(l.item)
-		}
-	}
-	if e.leaving = err == nil; e.Trace != nil {
-		e.traceSummary()
-	}
-	e.kickDriver()
-	if e.unlock(); err != nil {
-		return err
-	}
-	// Only then is it certain that all have got what this rank has sent.
-	return e.job.leave()
-}
-
-// drained reports whether all has left, and other hosts have acknowledged it: a launcher would wait for a lost one for ever.
-func (e *engine) drained() bool {
-	for _, p := range e.backlog {
-		if p.queue.head != nil {
-			return false
-		}
-	}
-	acknowledged := true
-	for _, p := range e.byQPN {
-		if p.local || p.completed == p.posted {
-			continue
-		}
-		if acknowledged = false; p.signaled != p.posted && e.hasRoom(p, 1) {
-			e.write(p, nil, verbs.RemoteAddr{}, nil)
-		}
-	}
-	return acknowledged
 }
 
 // Abort ends the whole job (MPI_Abort). A process exits with status, which its launcher passes

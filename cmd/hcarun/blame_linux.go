@@ -49,6 +49,8 @@ func (r *rank) failure() *verdict {
 		return nil
 	case child.Status(r.status) != 0:
 		return blame(child.Status(r.status), "%s", describeEnd(r.status))
+	case r.outcome.Unfinished && r.finalizeError.Load() != nil:
+		return blame(1, "exited without finalizing MPI; it called Finalize, and ignored its error: %s", *r.finalizeError.Load())
 	case r.outcome.Unfinished:
 		return blame(1, "exited without finalizing MPI; it did not call Finalize, or ignored its error")
 	case r.deserted:

@@ -20,7 +20,9 @@ const (
 	termAfter   = 400 * time.Millisecond
 	killAfter   = time.Second
 	giveUpAfter = 10 * time.Second
-	lookEvery   = 20 * time.Millisecond
+	// releaseGrace puts off the signals, for ranks that a deadlock has released from Finalize to print their own errors.
+	releaseGrace = 3 * time.Second
+	lookEvery    = 20 * time.Millisecond
 	// lastOutputWait is how long a job that was told to stop waits for a reader of its output.
 	lastOutputWait = time.Second
 )
@@ -33,6 +35,8 @@ type ending struct {
 	terminated bool
 	killing    bool // at once
 	survivors  []process
+	released   []*rank   // from Finalize
+	graceEnds  time.Time // for those
 }
 
 func (e *ending) begun() bool { return e.tick != nil }
@@ -62,6 +66,8 @@ func (j *job) over() bool {
 	left := survey().below(os.Getpid(), process.isSharedDaemon)
 	e.looked = time.Now()
 	switch age := e.looked.Sub(e.since); {
+	case e.looked.Before(e.graceEnds) && !e.killing && slices.ContainsFunc(e.released, (*rank).running):
+		e.since = e.looked
 	case age > giveUpAfter && e.terminated:
 		e.survivors = left
 		return true
@@ -83,6 +89,12 @@ func (j *job) signalLeft(left []process, s syscall.Signal) {
 
 // conclude returns why the job ended.
 func (j *job) conclude() verdict {
+	for _, r := range j.ending.released {
+		// The deadlock may only follow from this rank's own failure, whose status then says more.
+		if r.exited && r.status.Exited() && r.status.ExitStatus() > 1 {
+			return verdict{child.Status(r.status), j.verdict.words}
+		}
+	}
 	if j.verdict != nil {
 		return *j.verdict
 	}

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -40,7 +41,7 @@ type job struct {
 	childEnds chan os.Signal
 	served    chan service
 	barrier   chan struct{}
-	deadlock  chan string
+	stalls    chan stall.Finding
 
 	passed map[syscall.Signal]bool
 	ending ending
@@ -59,7 +60,7 @@ func keep(opts options, program []string, orders <-chan order) error {
 	j := &job{
 		strict: opts.emulation.Strict, orders: orders, output: newOutput(opts.tag), passed: map[syscall.Signal]bool{},
 		childEnds: make(chan os.Signal, 1), served: make(chan service, opts.ranks),
-		barrier: make(chan struct{}, 1), deadlock: make(chan string, 1),
+		barrier: make(chan struct{}, 1), stalls: make(chan stall.Finding),
 		variables: map[string]any{
 			pmi.SizeVariable: opts.ranks, pmi.LocalSizeVariable: opts.ranks,
 			keeperVariable: nil, "PMI_PORT": nil, // that of an outer launcher
@@ -124,7 +125,7 @@ func (j *job) start(opts options, program []string) error {
 		}
 		monitors = append(monitors, j.ranks[len(monitors)].monitor)
 	}
-	stall.Watch(monitors, func(report string) { j.deadlock <- report })
+	stall.Watch(monitors, func(found stall.Finding) { j.stalls <- found }, func(rank int, why string) { j.ranks[rank].finalizeError.Store(&why) })
 	return nil
 }
 
@@ -159,8 +160,8 @@ func (j *job) supervise() {
 			s.rank.served, s.rank.outcome = true, s.outcome
 			_ = unix.Shutdown(s.rank.pmiFD, unix.SHUT_RD) // gives an abort its place among the departures
 		case <-j.barrier:
-		case report := <-j.deadlock:
-			j.end(&verdict{1, report})
+		case found := <-j.stalls:
+			j.noteStall(found)
 		case <-j.output.broken:
 			j.end(j.output.failure())
 		case o, alive := <-j.orders:
@@ -170,6 +171,20 @@ func (j *job) supervise() {
 		if !j.ending.begun() {
 			j.judge()
 		}
+	}
+}
+
+func (j *job) noteStall(found stall.Finding) {
+	switch {
+	case j.ending.begun():
+	case found.Fatal:
+		j.end(&verdict{1, found.Report})
+		j.ending.graceEnds = time.Now().Add(releaseGrace)
+		for _, rank := range found.Finalizing {
+			j.ending.released = append(j.ending.released, j.ranks[rank])
+		}
+	default:
+		go j.output.say(found.Report) // the reader may have stopped reading
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,8 @@ type rank struct {
 	deserted bool
 	// suspect says that it was on its way out when the first failure was noticed.
 	suspect bool
+
+	finalizeError atomic.Pointer[string] // as the rank has told its monitor
 }
 
 // errCannotRun marks a failure for which shells have a status.

@@ -17,10 +17,12 @@ const (
 	maxMessage = 1 << 20
 )
 
-// message is a line of JSON. With no Question it is a hint, and otherwise that question or its answer.
+// message is a line of JSON: a question or its answer, a release, or a failure. With none of those it is a hint.
 type message struct {
 	Question uint64
 	Status   Status
+	Release  bool   // the rank is to return from Finalize
+	Failure  string // the error of the rank's Finalize
 }
 
 func readMessages(r io.Reader, take func(message)) {
@@ -38,15 +40,24 @@ type Informant struct {
 	out *json.Encoder
 }
 
-// Inform answers the monitor's questions with status, until conn ends.
-func Inform(conn io.ReadWriter, status func() Status) *Informant {
+// Inform answers the monitor's questions with status, until conn ends. It calls release if the rank's Finalize is part of a deadlock.
+func Inform(conn io.ReadWriter, status func() Status, release func()) *Informant {
 	i := &Informant{out: json.NewEncoder(conn)}
-	go readMessages(conn, func(m message) { i.send(message{m.Question, status()}) })
+	go readMessages(conn, func(m message) {
+		if m.Release {
+			release()
+		} else {
+			i.send(message{Question: m.Question, Status: status()})
+		}
+	})
 	return i
 }
 
 // Hint says that the rank has been blocked for a while.
 func (i *Informant) Hint() { i.send(message{}) }
+
+// Fail gives the launcher the error of Finalize, which the program may ignore.
+func (i *Informant) Fail(why error) { i.send(message{Failure: why.Error()}) }
 
 func (i *Informant) send(m message) {
 	i.mu.Lock()
@@ -54,8 +65,9 @@ func (i *Informant) send(m message) {
 	_ = i.out.Encode(m) // with no launcher left, there is nobody to tell
 }
 
-// Watch monitors the ranks at the other ends of conns, until those end. It calls found at most once.
-func Watch(conns []io.ReadWriter, found func(report string)) {
+// Watch monitors the ranks at the other ends of conns, until those end. It releases the
+// ranks that a fatal finding lists, after found has returned. failed gets what a rank has given to [Informant.Fail].
+func Watch(conns []io.ReadWriter, found func(Finding), failed func(rank int, why string)) {
 	answers := make([]chan message, len(conns))
 	var question uint64 // the monitor asks one at a time
 	monitor := NewMonitor(len(conns), func(rank int) Status {
@@ -73,15 +85,23 @@ func Watch(conns []io.ReadWriter, found func(report string)) {
 				return Status{}
 			}
 		}
-	}, found)
+	}, func(finding Finding) {
+		found(finding)
+		for _, rank := range finding.Finalizing {
+			_ = json.NewEncoder(conns[rank]).Encode(message{Release: true}) // a rank that has gone needs no release
+		}
+	})
 	for rank := range answers {
 		answers[rank] = make(chan message, 16)
 	}
 	for rank, conn := range conns {
 		go readMessages(conn, func(m message) {
-			if m.Question == 0 {
+			switch {
+			case m.Failure != "":
+				failed(rank, m.Failure)
+			case m.Question == 0:
 				monitor.Hint(rank)
-			} else if len(answers[rank]) < cap(answers[rank]) {
+			case len(answers[rank]) < cap(answers[rank]):
 				answers[rank] <- m
 			}
 		})

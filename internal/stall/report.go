@@ -2,6 +2,7 @@ package stall
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -29,9 +30,23 @@ func ranks(list []int) string {
 	return text
 }
 
+const checkOff = "set NoDeadlockCheck (HCAMPI_DEADLOCK_CHECK=false)"
+
 // Report describes a deadlock, given each rank's Status.
 func Report(all []Status) string {
-	lines := []string{fmt.Sprintf("deadlock: all %d ranks are blocked, and no message is on its way", len(all))}
+	return describe(fmt.Sprintf("deadlock: all %d ranks are blocked, and no message is on its way", len(all)), all) +
+		"\nif a timer, or a goroutine from outside a Run, was still to send, " + checkOff
+}
+
+// warning describes a stall from which some rank may resume.
+func warning(all []Status) string {
+	heading := fmt.Sprintf("possible deadlock: all %d ranks have been blocked for %v s, and no message is on its way", len(all), WarnAfter.Seconds())
+	return fmt.Sprintf("%s\nthe job goes on, because %s; to silence this report, %s",
+		describe(heading, all), all[slices.IndexFunc(all, mayResume)].MayResume, checkOff)
+}
+
+func describe(heading string, all []Status) string {
+	lines := []string{heading}
 	// Those that do as an earlier rank does come last, so that the odd one out is always listed.
 	var usual []string
 	seen := map[string]bool{}

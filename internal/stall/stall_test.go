@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,21 +24,22 @@ func collective(name string, sequence uint32) Status {
 
 // watch returns the reports of a virtual minute, in which rank 0 waits for rank 1. That
 // one answers its nth question with second(n), and hints only if told to.
-func watch(t *testing.T, hints bool, second func(n uint64) Status) (reports []string) {
+func watch(t *testing.T, hints bool, second func(n uint64) Status) (reports []Finding) {
 	synctest.Test(t, func(*testing.T) {
+		began := time.Now()
 		var asked atomic.Uint64
 		var conns []io.ReadWriter
 		var ranks []*Informant
 		for _, status := range []func() Status{
-			func() Status { return receiving(1) },
+			func() Status { s := receiving(1); s.BlockedFor = time.Since(began); return s },
 			func() Status { return second(asked.Add(1)) },
 		} {
 			near, far := net.Pipe()
 			defer near.Close()
-			conns, ranks = append(conns, near), append(ranks, Inform(far, status))
+			conns, ranks = append(conns, near), append(ranks, Inform(far, status, func() {}))
 		}
-		found := make(chan string, 100)
-		Watch(conns, func(report string) { found <- report })
+		found := make(chan Finding, 100)
+		Watch(conns, func(f Finding) { found <- f }, nil)
 		for range time.Minute / HintEvery {
 			if ranks[0].Hint(); hints {
 				ranks[1].Hint()
@@ -73,10 +75,32 @@ func TestOnlyADeadlockIsReported(t *testing.T) {
 		}, 0},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			if got := watch(t, tt.hints, tt.second); len(got) != tt.reports {
-				t.Errorf("the reports are %q, want %d", got, tt.reports)
+			if got := watch(t, tt.hints, tt.second); len(got) != tt.reports || len(got) > 0 && !got[0].Fatal {
+				t.Errorf("the reports are %v, want %d", got, tt.reports)
 			}
 		})
+	}
+}
+
+func TestAStallThatMayEndIsReportedOnceAndLate(t *testing.T) {
+	for name, tt := range map[string]struct {
+		second  func(n uint64) Status
+		reports int
+	}{
+		"brief": {func(uint64) Status { return Status{BlockedFor: WarnAfter - 1} }, 0},
+		"long":  {func(uint64) Status { return Status{BlockedFor: WarnAfter} }, 1},
+		"twice": {func(n uint64) Status { return Status{BlockedFor: WarnAfter, Stamp: min(n/30, 1)} }, 2},
+		// The request that rank 0 waits for may yet be cancelled.
+		"in Finalize": {func(uint64) Status { return Status{BlockedFor: WarnAfter, Finalizing: true} }, 1},
+	} {
+		got := watch(t, true, func(n uint64) Status {
+			s := tt.second(n)
+			s.Blocked, s.MayResume = true, "it can"
+			return s
+		})
+		if len(got) != tt.reports || slices.ContainsFunc(got, func(f Finding) bool { return f.Fatal || !strings.Contains(f.Report, "goes on, because it can") }) {
+			t.Errorf("%s: the reports are %v, want %d that end nothing", name, got, tt.reports)
+		}
 	}
 }
 
@@ -110,7 +134,7 @@ func TestReport(t *testing.T) {
 func FuzzMessages(f *testing.F) {
 	var seed bytes.Buffer
 	for _, s := range []Status{receiving(1), receiving(0), collective("Barrier", 1)} {
-		_ = json.NewEncoder(&seed).Encode(message{1, s})
+		_ = json.NewEncoder(&seed).Encode(message{Question: 1, Status: s})
 	}
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, lines []byte) {

@@ -146,11 +146,11 @@ func TestALostHostEndsTheJobByName(t *testing.T) {
 	slow(t)
 	together(t, map[string]outage{
 		"two-sums": cutOff, "recv": cutOff, "recv-any": stopped, "finalize": cutOff, "finalize-last": cutOff,
-		"recv-unconnected": cutOff, "recv-any-unconnected": cutOff, "probe-unconnected": cutOff,
+		"recv-unconnected": cutOff, "recv-any-unconnected": cutOff, "probe-unconnected": cutOff, "test": cutOff, "iprobe-unconnected": cutOff,
 	}, func(t *testing.T, name string, lose outage) {
 		c := startCluster(t, 2, append([]string{"--cm-timeout", "5s"}, role(name)...), "HCAMPI_TRACE=true")
 		if name == "finalize-last" { // rank 0 will need nothing more from rank 1
-			c.AwaitOutput("rank 1: sends 0 B to rank 0 for Finalize")
+			c.AwaitOutput("rank 1: sends 1 B to rank 0 for Finalize")
 		}
 		lose(c)
 		c.cue()

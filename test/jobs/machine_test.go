@@ -40,9 +40,9 @@ func TestADeadlockEndsWithItsReport(t *testing.T) {
 
 func TestASlowJobIsNoDeadlock(t *testing.T) {
 	slow(t)
-	for _, job := range []*rig.Process{rig.Start(t, hcarun(t, 3, role("slow-rank"))), rig.Start(t, hcarun(t, 3, role("slow-goroutine")))} {
-		wantEnd(t, job, 0, "rank 0 has the sum")
-	}
+	together(t, map[string]bool{"hcarun": true, "Hydra": true, "Run": true}, func(t *testing.T, launcher string, _ bool) {
+		wantEnd(t, startUnder(t, launcher, role("slow-rank")), 0, "rank 0 has the sum")
+	})
 }
 
 func TestTraceShowsProtocols(t *testing.T) {

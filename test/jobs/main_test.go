@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"runtime"
@@ -22,6 +23,9 @@ import (
 // asRank, as the first argument, makes the test binary a rank that plays the role named next.
 const asRank = "as-rank"
 
+// inRunVariable makes that the two ranks of a Run.
+const inRunVariable = "JOB_IN_RUN"
+
 var self = must(os.Executable())
 
 func TestMain(m *testing.M) {
@@ -29,8 +33,14 @@ func TestMain(m *testing.M) {
 		if os.Args[2] == crowdedRole { // however many cores there are
 			check(os.Setenv(pmi.LocalSizeVariable, fmt.Sprint(runtime.NumCPU()+1)))
 		}
+		maps.Copy(roles, failingRoles)
+		play := roles[os.Args[2]]
+		if os.Getenv(inRunVariable) != "" {
+			check(mpi.Run(context.Background(), 2, nil, func(world *mpi.Comm) error { play(world); return nil }))
+			return
+		}
 		world := must(mpi.Init(context.Background(), nil))
-		roles[os.Args[2]](world)
+		play(world)
 		check(world.Finalize())
 		return
 	}

@@ -52,6 +52,16 @@ func waiting(connected bool, wait func(world *mpi.Comm)) func(*mpi.Comm) {
 	}
 }
 
+// polling is a wait that never blocks in a call.
+func polling(prepare func(world *mpi.Comm) (poll func() error)) func(*mpi.Comm) {
+	return func(world *mpi.Comm) {
+		poll := prepare(world)
+		for range time.Tick(10 * time.Millisecond) {
+			check(poll())
+		}
+	}
+}
+
 func fromNext(world *mpi.Comm) { receive(world, world.Rank()+1) }
 func fromAny(world *mpi.Comm)  { receive(world, mpi.AnySource) }
 
@@ -68,7 +78,14 @@ var roles = map[string]func(world *mpi.Comm){
 	"recv-unconnected":     waiting(false, fromNext),
 	"recv-any-unconnected": waiting(false, fromAny),
 	"probe-unconnected":    waiting(false, func(world *mpi.Comm) { must(mpi.Probe[int](world, 1, 0)) }),
-	"finalize-last":        awaitCue,
+	"test": waiting(true, polling(func(world *mpi.Comm) func() error {
+		request := mpi.Irecv(world, []int{0}, mpi.AnySource, 7)
+		return func() error { _, _, err := request.Test(); return err }
+	})),
+	"iprobe-unconnected": waiting(false, polling(func(world *mpi.Comm) func() error {
+		return func() error { _, _, err := mpi.Iprobe[int](world, 1, 7); return err }
+	})),
+	"finalize-last": awaitCue,
 
 	"circle": func(world *mpi.Comm) { receive(world, (world.Rank()+1)%world.Size()) },
 	"unsent": func(world *mpi.Comm) {
@@ -88,16 +105,16 @@ var roles = map[string]func(world *mpi.Comm){
 		}
 		sum(world)
 	},
-	// Every rank is blocked, but a goroutine of one is still to send.
-	"slow-goroutine": func(world *mpi.Comm) {
+	"cancelled":         stalling(waitUntilCancelled),
+	"idle-sender":       stalling(startIdleSender),
+	"relabelled-sender": stalling(startRelabelledSender),
+	"timer":             stalling(startTimerThatSends),
+	"unreceived": func(world *mpi.Comm) {
 		if world.Rank() == 0 {
-			go func() {
-				time.Sleep(slowness)
-				check(mpi.Send(world, []int{0}, 0, 7))
-			}()
-			receive(world, 0)
+			check(mpi.Send(world, []int{0}, 1, 7))
 		}
-		sum(world)
+		_ = world.Finalize()
+		os.Exit(0)
 	},
 	"abort": func(world *mpi.Comm) {
 		if sum(world); world.Rank() == 2 {

@@ -90,7 +90,7 @@ var roles = map[string]func(rank int, args []string){
 	"deadlock": func(rank int, _ []string) {
 		informant := stall.Inform(inherited(stall.Variable), func() stall.Status {
 			return stall.Status{Blocked: true, Calls: []stall.Call{{Name: "Send", Line: "main.go:7", Detail: "\x1b[2J", WaitsFor: []int{1 - rank}}}}
-		})
+		}, nil)
 		for ; ; time.Sleep(stall.HintEvery) {
 			informant.Hint()
 		}

@@ -1,0 +1,138 @@
+package mpi
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/softhca/softhca/verbs"
+)
+
+// finalizing is a rank's state in Finalize.
+type finalizing struct {
+	begun bool
+	pings int // that have not been answered
+	// activity changes whenever one of the program's operations moves on, other than by a send that is over at once.
+	activity uint64
+}
+
+// What the ranks tell each other in a round of Finalize.
+const (
+	hasPending = 1 << iota
+	hasMoved
+)
+
+// finalize returns once all ranks have called it, and every operation that can complete has.
+func (e *engine) finalize(world *Comm) error {
+	var err error
+	e.locked(func() {
+		err = e.unheardError()
+		e.final.begun = true
+		e.Rings = Off // one that is offered from here on would never be used
+	})
+	if err != nil { // other ranks may be waiting for that request
+		return err
+	}
+	if err := e.quiesce(world); err != nil {
+		return err
+	}
+	leftOver, err := e.fallSilent()
+	if err != nil {
+		return err
+	}
+	// A rank with something left over goes through this barrier too, so that every rank's Finalize returns.
+	err = e.job.leave()
+	return cmp.Or(leftOver, err)
+}
+
+// quiesce returns once no operation of any rank can move any further. In each round a rank:
+//
+//  1. notes whether it has operations pending;
+//  2. pings each peer behind all that it has sent there, and waits for the answers and for its matched transfers;
+//  3. combines with all ranks whether any has operations pending, and whether any has moved since the last round began.
+//
+// After step 3, all that any rank had sent before the round has arrived. So one round is enough if nothing was pending.
+func (e *engine) quiesce(world *Comm) error {
+	var atLastRound uint64
+	for first := true; ; first = false {
+		var state [1]byte
+		e.lock()
+		if len(e.pendingOperations()) > 0 {
+			state[0] |= hasPending
+		}
+		atThisRound := e.final.activity
+		err := e.pingPeers()
+		if first || e.final.activity != atLastRound {
+			state[0] |= hasMoved
+		}
+		atLastRound = atThisRound
+		e.unlock()
+		if err != nil {
+			return err
+		}
+		s := world.plan(finalizeCall, byteElement, operator{kernel: BOr[byte]().kernel}, noRoot)
+		s.allreduceDoubling(state[:], state[:])
+		if err := s.run(); err != nil || state[0] != hasPending|hasMoved {
+			return err
+		}
+	}
+}
+
+func (e *engine) pingPeers() error {
+	if e.err != nil {
+		return e.err
+	}
+	e.endBurst()
+	for _, p := range e.peers {
+		if p != nil && (p.posted > 0 || p.queue.head != nil) {
+			e.final.pings++
+			e.tell(p, pingPacket, ticket{}, nil)
+		}
+	}
+	e.progress(true)
+	about := &operation{task: waitFor{what: "its last transfers"}}
+	return e.await(about, func() bool { return e.final.pings == 0 && !e.transferring() })
+}
+
+// transferring reports whether the rank has work that ends without any further call by any rank.
+func (e *engine) transferring() bool {
+	return len(e.runnable) > 0 ||
+		slices.ContainsFunc(e.meetings, func(op *operation) bool { return op != nil && op.mode == receiving }) ||
+		slices.ContainsFunc(e.polled, func(t *partitioned) bool { return t.writes > 0 || t.canWrite() })
+}
+
+// fallSilent waits until the rank has nothing in flight. The rank posts nothing after that, since a peer may have closed its QP.
+func (e *engine) fallSilent() (leftOver, err error) {
+	e.lock()
+	defer e.unlock()
+	err = e.await(nil, e.drained)
+	if e.Trace != nil {
+		e.traceSummary()
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.leaving = true
+	e.kickDriver()
+	return cmp.Or(e.unheardError(), e.unreceivedError(), e.pendingError()), nil
+}
+
+// drained reports whether all has left and has been acknowledged, and no connection is half made.
+// This is also the last moment at which a lost host can be noticed: a launcher would wait for it for ever.
+func (e *engine) drained() bool {
+	for _, p := range e.backlog {
+		if p.queue.head != nil || p.owes.credits || p.owes.wakeUp {
+			return false
+		}
+	}
+	acknowledged := true
+	for _, p := range e.byQPN {
+		if p.completed == p.posted {
+			continue
+		}
+		acknowledged = false
+		if p.signaled != p.posted && e.hasRoom(p, 1) {
+			e.write(p, nil, verbs.RemoteAddr{}, nil)
+		}
+	}
+	return acknowledged && e.connecting == 0
+}
