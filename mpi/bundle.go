@@ -57,6 +57,7 @@ func (e *engine) bundled(p *peer, h *header, data []byte) bool {
 	l := valueAt[label](b.bytes[b.used:])
 	l.tag, l.signature, l.size = h.tag, h.signature, uint16(len(data))
 	move(b.bytes[b.used+labelSize:], data)
+	e.unmatched++
 	p.spent += uint32(len(data) + messageCost)
 	if b.count, b.used = b.count+1, b.used+bundledSize(len(data)); b.count == fullCount || b.used >= fullSize {
 		e.sendBundle()

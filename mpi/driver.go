@@ -90,7 +90,7 @@ func (e *engine) drive() {
 			}
 		}
 		stalled := e.noteStall()
-		if (stalled || e.hasPolled) && time.Since(probed) >= probeEvery && e.err == nil && !e.leaving {
+		if (e.hasPolled || stalled && time.Since(e.blockedSince) >= probeEvery) && time.Since(probed) >= probeEvery && e.err == nil && !e.leaving {
 			probed, e.hasPolled = time.Now(), false
 			e.probePeers()
 		}

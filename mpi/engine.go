@@ -98,6 +98,7 @@ type engine struct {
 	polls          uint64
 	sent, received uint64 // packets
 	landed         uint64 // flights
+	unmatched      int    // messages that the rank has sent, less those that it has matched or seen withdrawn
 	woken          alarm
 	sleepers       queue[sleeper]
 	spareSleepers  pool[sleeper]

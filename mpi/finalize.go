@@ -15,12 +15,6 @@ type finalizing struct {
 	activity uint64
 }
 
-// What the ranks tell each other in a round of Finalize.
-const (
-	hasPending = 1 << iota
-	hasMoved
-)
-
 // finalize returns once all ranks have called it, and every operation that can complete has.
 func (e *engine) finalize(world *Comm) error {
 	var err error
@@ -44,37 +38,50 @@ func (e *engine) finalize(world *Comm) error {
 	return cmp.Or(leftOver, err)
 }
 
-// quiesce returns once no operation of any rank can move any further. In each round a rank:
+// quiesce returns once no operation of any rank can move any further. In most jobs no rank has an operation
+// pending and as many messages have been received as sent, which one sum over all ranks shows.
 //
-//  1. notes whether it has operations pending;
-//  2. pings each peer behind all that it has sent there, and waits for the answers and for its matched transfers;
-//  3. combines with all ranks whether any has operations pending, and whether any has moved since the last round began.
+// Otherwise the ranks go through rounds, in each of which a rank:
 //
-// After step 3, all that any rank had sent before the round has arrived. So one round is enough if nothing was pending.
+//  1. pings each peer behind all that it has sent there, and waits for the answers and for its matched transfers;
+//  2. learns from all ranks whether any has operations pending, and whether any has moved since the last round began.
+//
+// After step 2, all that any rank had sent before the round has arrived.
 func (e *engine) quiesce(world *Comm) error {
+	e.lock()
+	e.endBurst()
+	pending, unmatched := len(e.pendingOperations()), e.unmatched
+	e.unlock()
+	pending, unmatched, err := sumOverRanks(world, pending, unmatched)
+	if err != nil || pending == 0 && unmatched == 0 {
+		return err
+	}
 	var atLastRound uint64
 	for first := true; ; first = false {
-		var state [1]byte
 		e.lock()
-		if len(e.pendingOperations()) > 0 {
-			state[0] |= hasPending
-		}
-		atThisRound := e.final.activity
+		pending, moved, atThisRound := len(e.pendingOperations()), 0, e.final.activity
 		err := e.pingPeers()
 		if first || e.final.activity != atLastRound {
-			state[0] |= hasMoved
+			moved = 1
 		}
 		atLastRound = atThisRound
 		e.unlock()
-		if err != nil {
-			return err
+		if err == nil {
+			pending, moved, err = sumOverRanks(world, pending, moved)
 		}
-		s := world.plan(finalizeCall, byteElement, operator{kernel: BOr[byte]().kernel}, noRoot)
-		s.allreduceDoubling(state[:], state[:])
-		if err := s.run(); err != nil || state[0] != hasPending|hasMoved {
+		if err != nil || pending == 0 || moved == 0 {
 			return err
 		}
 	}
+}
+
+// sumOverRanks is Finalize's collective.
+func sumOverRanks(world *Comm, a, b int) (sumA, sumB int, err error) {
+	sums := []int{a, b}
+	s := world.plan(finalizeCall, intElement, operator{kernel: Sum[int]().kernel}, noRoot)
+	s.allreduceDoubling(bytesOf(sums), bytesOf(sums))
+	err = s.run()
+	return sums[0], sums[1], err
 }
 
 func (e *engine) pingPeers() error {

@@ -92,6 +92,7 @@ func (e *engine) receiveAtOnce(p *peer, h *header, into []byte, polls int) bool 
 	}
 	move(into, p.in.payload(s, n))
 	e.received++
+	e.unmatched--
 	e.consume(p, n+messageCost)
 	e.freeSlot(p)
 	return true

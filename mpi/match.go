@@ -136,6 +136,7 @@ func (e *engine) notReady(m *message) error {
 
 // pair records which message a receive has got, and whether that fits.
 func (e *engine) pair(op *operation, p *peer, h *header, size int, unexpected bool) {
+	e.unmatched--
 	op.from, op.tag, op.size = p, h.tag, min(size, len(op.data))
 	if size > len(op.data) || size > 0 && h.signature != op.header.signature || h.check != op.header.check || size < len(op.data) {
 		e.judge(op, h, size)

@@ -125,6 +125,7 @@ func (e *engine) sendAtOnce(p *peer, h *header, data []byte) bool {
 	if h.kind, h.size = eagerPacket, uint32(len(data)); !e.put(p, h, data) {
 		return false
 	}
+	e.unmatched++
 	if p.spent += uint32(len(data) + messageCost); e.Trace != nil {
 		e.traceSend(p, h, len(data))
 	}
@@ -191,6 +192,7 @@ func (e *engine) chooseProtocol(o *outgoing) {
 	op := o.op
 	p, size := op.peer, len(op.data)
 	o.header = op.header
+	e.unmatched++
 	if op.mode == ready && size <= maxEager || op.mode != synchronous && p.affords(size) {
 		o.header.kind, o.header.size, o.payload = eagerPacket, uint32(size), op.data
 		p.spent += uint32(size + messageCost)

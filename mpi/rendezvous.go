@@ -179,6 +179,7 @@ func (e *engine) withdraw(p *peer, seat uint32) {
 	for l := p.unexpected.head; l != nil; l = l.next {
 		if m := l.item; m.header.kind == offerPacket && m.ticket.sender == seat {
 			e.claim(m)
+			e.unmatched--
 			e.spareMessages.put(m)
 			e.tell(p, cancelledPacket, ticket{sender: seat}, nil)
 			return

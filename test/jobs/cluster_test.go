@@ -150,7 +150,7 @@ func TestALostHostEndsTheJobByName(t *testing.T) {
 	}, func(t *testing.T, name string, lose outage) {
 		c := startCluster(t, 2, append([]string{"--cm-timeout", "5s"}, role(name)...), "HCAMPI_TRACE=true")
 		if name == "finalize-last" { // rank 0 will need nothing more from rank 1
-			c.AwaitOutput("rank 1: sends 1 B to rank 0 for Finalize")
+			c.AwaitOutput("rank 1: sends 16 B to rank 0 for Finalize")
 		}
 		lose(c)
 		c.cue()
