@@ -44,6 +44,7 @@ type adapter struct {
 	poller                 *sys.Poller
 	bell                   sys.FD
 	listener               sys.FD
+	spareFD                spareDescriptor
 	acceptAgain            timer
 	sessions               map[sys.FD]*session
 	watches                map[sys.FD]*processWatch
@@ -107,7 +108,8 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 	}
 	a := &adapter{
 		config: cfg, namespaces: sys.OwnNamespaces(), users: map[int]*user{}, groups: map[ctl.Group][]*queuePair{},
-		poller: poller, listener: listener, sessions: map[sys.FD]*session{}, watches: map[sys.FD]*processWatch{}, qps: map[ib.QPN]*queuePair{},
+		poller: poller, listener: listener, spareFD: spareDescriptor{sys.NoFD},
+		sessions: map[sys.FD]*session{}, watches: map[sys.FD]*processWatch{}, qps: map[ib.QPN]*queuePair{},
 		inbox: make([]byte, ctl.MaxMessage), bell: bell, counted: map[*queuePair]struct{}{}, pings: map[ib.PSN]*ping{},
 		explanations: rate.NewLimiter(explanationsPerSecond, explanationBurst),
 	}
@@ -121,6 +123,7 @@ func newAdapter(cfg settings, listener, bell sys.FD) (*adapter, error) {
 		a.lastQPN = rand.N[ib.QPN](1 << 16) // so that a restarted daemon's peers do not reach new queue pairs
 	}
 	a.manager = cm.NewManager(a, cluster.Stretch(cfg.CMTimeout, cfg.Slowdown))
+	a.spareFD.renew()
 	a.acceptAgain.fire = a.resumeAccepting
 	if err := a.startFaults(); err != nil {
 		a.shutDown()
@@ -229,6 +232,7 @@ func (a *adapter) serve(readable []sys.FD) {
 }
 
 func (a *adapter) shutDown() {
+	a.spareFD.Close()
 	a.noticeEnds(func(*session) bool { return true })
 	if a.releaseAcks(true); a.modelled {
 		a.runSubnet()

@@ -41,6 +41,10 @@ func (a *adapter) accept() {
 	}
 	if err != nil {
 		a.cannotAccept(err)
+		refusal := fmt.Errorf("the daemon cannot take the connection: %w", sys.NameLimit(err))
+		if errors.Is(err, syscall.EMFILE) && a.spareFD.refuse(a.listener, refusal) {
+			return
+		}
 		a.poller.Forget(a.listener)
 		a.timers.set(&a.acceptAgain, a.now+acceptPause)
 		return
@@ -82,6 +86,7 @@ func (s *session) charge(began, ended time.Duration) {
 }
 
 func (a *adapter) resumeAccepting() {
+	a.spareFD.renew()
 	if a.poller.Watch(a.listener) != nil {
 		a.timers.set(&a.acceptAgain, a.now+acceptPause)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/errs"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // ErrDisconnected is the Err of a connection that either end has disconnected, or closed, or left by dying.
@@ -78,5 +79,5 @@ func failed(err error, doing string, args ...any) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("rdmacm: %s: %w", fmt.Sprintf(doing, args...), err)
+	return fmt.Errorf("rdmacm: %s: %w", fmt.Sprintf(doing, args...), sys.NameLimit(err))
 }

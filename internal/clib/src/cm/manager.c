@@ -22,14 +22,17 @@ static int open_manager(struct manager *m)
 {
 	// With no daemon, this says so.
 	struct ibv_device **list = ibv_get_device_list(&m->device_count);
+	if (!list && errno == EMFILE)
+		return EMFILE;
 	if (list && m->device_count && (m->devices = calloc(m->device_count, sizeof *m->devices)))
 		for (int i = 0; i < m->device_count; i++)
 			m->devices[i].listed = list[i];
 	if (list)
 		ibv_free_device_list(list);
-	if (!m->devices || hca_dial(&m->connection))
-		return ENODEV;
-	int unused, error = CALL(&m->connection, .op = CTL_OP_CM_OPEN, .fds = &unused, .fd_count = 1);
+	int unused, error = m->devices ? hca_dial(&m->connection) : ENODEV;
+	if (error)
+		return error == EMFILE ? EMFILE : ENODEV;
+	error = CALL(&m->connection, .op = CTL_OP_CM_OPEN, .fds = &unused, .fd_count = 1);
 	if (error)
 		hca_hang_up(&m->connection);
 	else

@@ -14,6 +14,11 @@ union passed {
 	char room[CMSG_SPACE(MAX_PASSED * sizeof(int))];
 };
 
+const char *hca_strerror(int error)
+{
+	return error == EMFILE ? "this process has too many open files; raise its limit (ulimit -n)" : strerror(error);
+}
+
 static int send_request(struct connection *c, uint32_t id, const struct call *call)
 {
 	struct ctl_header header = {.id = id, .code = call->op};
@@ -80,7 +85,7 @@ static int receive_reply(struct connection *c, const struct call *call, char wor
 		memcpy(call->reply, body, fixed);
 	snprintf(words, MAX_WORDS, "%.*s", (int)(size - fixed), body + fixed);
 	if (good && passed != call->fd_count) {
-		strcpy(words, "this process has too many open files; raise its limit (ulimit -n)");
+		strcpy(words, hca_strerror(EMFILE));
 		return EMFILE;
 	}
 	return (int)header.code;

@@ -74,6 +74,8 @@ bool hca_look(struct connection *c);
 // hca_refuse explains why a call fails, and returns error, which it also puts in errno. c may be NULL.
 __attribute__((format(printf, 4, 5))) int hca_refuse(struct connection *c, const char *verb, int error, const char *format, ...);
 #define REFUSE(connection, error, ...) hca_refuse(connection, __func__, error, __VA_ARGS__)
+// hca_strerror is strerror, but names the limit behind EMFILE.
+const char *hca_strerror(int error);
 // hca_explain says why something failed, if the user has asked for that.
 void hca_explain(const char *verb, const char *words);
 

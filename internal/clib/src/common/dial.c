@@ -113,7 +113,7 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 			  "or run this program with \"hcad exec -- PROGRAM\""
 			: "none listens there; run this program with \"hcad exec -- PROGRAM\", start hcad, or set " CTL_SOCKET_VARIABLE);
 	} else if (error) {
-		snprintf(why, MAX_WORDS, "%s", strerror(error));
+		snprintf(why, MAX_WORDS, "%s", hca_strerror(error));
 	} else if (!trusted(c->fd, path)) {
 		strcpy(why, "it belongs to another user, and is not in a directory that root gave to that user; start your own hcad");
 		error = EACCES;
@@ -127,7 +127,7 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 int hca_dial(struct connection *c)
 {
 	NO_CANCELLATION;
-	static bool said;
+	static bool said[2]; // a limit is news, whatever was said before
 	char path[PATH_MAX], why[MAX_WORDS] = "";
 	find_socket(path);
 	*c = (struct connection){.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -140,12 +140,12 @@ int hca_dial(struct connection *c)
 	pthread_mutex_unlock(&all_mutex);
 
 	if (error)
-		snprintf(why, sizeof why, "%s", strerror(error));
+		snprintf(why, sizeof why, "%s", hca_strerror(error));
 	else
 		error = greet(c, path, why);
 	if (error) {
 		hca_hang_up(c);
-		if (!__atomic_exchange_n(&said, true, __ATOMIC_RELAXED))
+		if (!__atomic_exchange_n(&said[error == EMFILE], true, __ATOMIC_RELAXED))
 			fprintf(stderr, "softhca: cannot use the daemon at %s: %s\n", path, why);
 	}
 	return error;

@@ -79,7 +79,9 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	};
 	pthread_mutex_init(&c->mutex, NULL);
 	pthread_cond_init(&c->acknowledged, NULL);
-	int error = hca_dial(&c->connection) ? ENODEV : 0;
+	int error = hca_dial(&c->connection);
+	if (error && error != EMFILE)
+		error = ENODEV;
 	if (!error && (error = open_device(c, container_of(device, struct device, ibv))))
 		hca_hang_up(&c->connection);
 	if (error) {

@@ -55,11 +55,13 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 	struct connection c;
 	struct ibv_device **list;
 	int count = 0;
-	if (hca_dial(&c)) {
-		list = calloc(1, sizeof *list);
+	int error = hca_dial(&c);
+	if (error) {
+		// Without a daemon there are no devices. Without a descriptor that is not known.
+		list = error == EMFILE ? hca_null(error) : calloc(1, sizeof *list);
 	} else {
 		list = list_devices(&c, &count);
-		int error = errno;
+		error = errno;
 		hca_hang_up(&c);
 		errno = error;
 	}

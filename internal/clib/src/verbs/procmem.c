@@ -62,5 +62,5 @@ int hca_pass_memory(struct context *c, const char *verb)
 	if (fd == -EACCES && is_execute_only())
 		return hca_refuse(&c->connection, verb, EACCES, "the program's file is execute-only, so its process is not dumpable, and Linux lets "
 								"no other process of its user reach its memory; make the file readable (chmod +r)");
-	return hca_refuse(&c->connection, verb, -fd, "the daemon cannot use process_vm_writev, and /proc/self/mem cannot be opened: %s", strerror(-fd));
+	return hca_refuse(&c->connection, verb, -fd, "the daemon cannot use process_vm_writev, and /proc/self/mem cannot be opened: %s", hca_strerror(-fd));
 }
