@@ -178,6 +178,7 @@ func (id *ID) handle(now time.Duration, m *wire.CM) Verdict {
 	case m.Kind == wire.DREP && state == disconnecting:
 		id.rest(now, timewait)
 		id.notify(ctl.CMEvent{Type: ctl.CMDisconnected}, nil)
+	case m.Kind == wire.DREP && state == timewait: // both ends disconnected at once, and the peer's DREQ came first
 	default:
 		return Stray
 	}

@@ -3,12 +3,34 @@
 package jobs
 
 import (
+	"context"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/internal/rig"
+	"github.com/softhca/softhca/mpi"
 )
+
+const impatientRole = "impatient"
+
+// startImpatiently has rank 0 give up on rank 1, which never calls Init.
+func startImpatiently() {
+	if os.Getenv(pmi.RankVariable) == "1" {
+		time.Sleep(time.Hour)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	must(mpi.Init(ctx, nil))
+}
+
+func TestInitEndsWithItsContext(t *testing.T) {
+	t.Parallel()
+	wantEnd(t, rig.Start(t, hcarun(t, 2, role(impatientRole))), 1, "start rank 0", "deadline exceeded")
+}
 
 func TestOneTaskOfSeveralIsNoWorldOfOne(t *testing.T) {
 	t.Parallel()

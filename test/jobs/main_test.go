@@ -33,6 +33,9 @@ func TestMain(m *testing.M) {
 		if os.Args[2] == crowdedRole { // however many cores there are
 			check(os.Setenv(pmi.LocalSizeVariable, fmt.Sprint(runtime.NumCPU()+1)))
 		}
+		if os.Args[2] == impatientRole {
+			startImpatiently()
+		}
 		maps.Copy(roles, failingRoles)
 		play := roles[os.Args[2]]
 		if os.Getenv(inRunVariable) != "" {

@@ -170,6 +170,9 @@ func TestADeferredFinalizeDoesNotHideTheRanksError(t *testing.T) {
 			if job.AwaitExit() == 0 || !strings.Contains(job.Written(), errOwn.Error()) {
 				t.Error("the job must fail, and print the rank's own error")
 			}
+			if launcher == "hcarun" && name == "fails-before-send" {
+				wantEnd(t, job, 3, "hcarun: deadlock")
+			}
 		})
 	})
 }
