@@ -25,11 +25,16 @@ type cluster struct {
 	stdin     io.Writer
 }
 
+// librariesBuilt keeps the "hcad exec" of every rank of every test from building the C libraries at once.
+var librariesBuilt sync.Once
+
 // newCluster's command may begin with flags for the daemons.
 func newCluster(t *testing.T, ranks int, command []string, env ...string) *cluster {
+	hcad := rig.Program(t, "cmd/hcad")
+	librariesBuilt.Do(func() { _ = exec.Command(hcad, "env").Run() }) // these jobs can do without them
 	c := &cluster{t: t}
 	c.near, c.far = rig.Network(t, 1500)
-	command = append([]string{rig.Program(t, "cmd/hcad"), "exec", "--listen", c.near.IPv4.String() + "/24"}, command...)
+	command = append([]string{hcad, "exec", "--listen", c.near.IPv4.String() + "/24"}, command...)
 	c.cmd = isolated(t, rig.Hydra(t, []rig.Machine{c.near, c.far}, ranks, command...), env...)
 	var err error
 	c.stdin, err = c.cmd.StdinPipe()
