@@ -74,8 +74,8 @@ func (r *rank) innocence() int {
 func (j *job) markSuspects() {
 	for _, r := range j.ranks {
 		if r.suspect = r.exited || r.failure() != nil || r.served && r.outcome.Unfinished; !r.suspect {
-			p, _ := inspect(r.pid)
-			r.suspect = p.exiting
+			p, _ := child.Inspect(r.pid)
+			r.suspect = p.Exiting
 		}
 	}
 }
@@ -84,8 +84,8 @@ func (j *job) markSuspects() {
 func (j *job) acquitRunning() {
 	for _, r := range j.ranks {
 		if r.suspect && !r.exited && r.failure() == nil {
-			p, _ := inspect(r.pid)
-			r.suspect = p.exiting
+			p, _ := child.Inspect(r.pid)
+			r.suspect = p.Exiting
 		}
 	}
 }

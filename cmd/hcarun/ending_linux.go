@@ -11,18 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softhca/softhca/internal/child"
-	"github.com/softhca/softhca/internal/cli"
 )
 
-// What happens to the processes that are left, counted from the end of the job.
 const (
-	// termAfter lets ranks that fail together all say why.
-	termAfter   = 400 * time.Millisecond
-	killAfter   = time.Second
-	giveUpAfter = 10 * time.Second
 	// releaseGrace puts off the signals, for ranks that a deadlock has released from Finalize to print their own errors.
 	releaseGrace = 3 * time.Second
-	lookEvery    = 20 * time.Millisecond
 	// lastOutputWait is how long a job that was told to stop waits for a reader of its output.
 	lastOutputWait = time.Second
 )
@@ -34,7 +27,7 @@ type ending struct {
 	looked     time.Time
 	terminated bool
 	killing    bool // at once
-	survivors  []process
+	survivors  []child.Process
 	released   []*rank   // from Finalize
 	graceEnds  time.Time // for those
 }
@@ -44,7 +37,7 @@ func (e *ending) begun() bool { return e.tick != nil }
 // end begins the end of the job. Only the first reason counts.
 func (j *job) end(why *verdict) {
 	if !j.ending.begun() {
-		j.verdict, j.ending.since, j.ending.tick = why, time.Now(), time.Tick(lookEvery)
+		j.verdict, j.ending.since, j.ending.tick = why, time.Now(), time.Tick(child.LookEvery)
 	}
 }
 
@@ -59,32 +52,32 @@ func (j *job) over() bool {
 	if !e.begun() {
 		return false
 	}
-	children, ranks := reap(j.noteExit), slices.ContainsFunc(j.ranks, (*rank).running)
-	if !children || time.Since(e.looked) < lookEvery/2 {
+	children, ranks := child.Reap(j.noteExit), slices.ContainsFunc(j.ranks, (*rank).running)
+	if !children || time.Since(e.looked) < child.LookEvery/2 {
 		return !children && !ranks
 	}
-	left := survey().below(os.Getpid(), process.isSharedDaemon)
+	left := child.Survey().Below(os.Getpid(), child.Process.IsSharedDaemon)
 	e.looked = time.Now()
 	switch age := e.looked.Sub(e.since); {
 	case e.looked.Before(e.graceEnds) && !e.killing && slices.ContainsFunc(e.released, (*rank).running):
 		e.since = e.looked
-	case age > giveUpAfter && e.terminated:
+	case age > child.GiveUpAfter && e.terminated:
 		e.survivors = left
 		return true
-	case age > killAfter || e.killing:
+	case age > child.KillAfter || e.killing:
 		j.signalLeft(left, unix.SIGKILL)
-	case age > termAfter && !e.terminated:
+	case age > child.TermAfter && !e.terminated:
 		j.signalLeft(left, unix.SIGTERM)
 	}
 	return len(left) == 0 && !ranks
 }
 
-func (j *job) signalLeft(left []process, s syscall.Signal) {
+func (j *job) signalLeft(left []child.Process, s syscall.Signal) {
 	if !j.ending.terminated {
 		j.acquitRunning()
 	}
 	j.ending.terminated = true
-	signalAll(left, s)
+	child.SignalAll(left, s)
 }
 
 // conclude returns why the job ended.
@@ -115,8 +108,8 @@ func (j *job) finish() error {
 	done := make(chan verdict, 1)
 	go func(v verdict) {
 		var troubles []string
-		if j.strict && j.host != nil && v == (verdict{}) {
-			if err := cli.Verdict(j.host); err != nil {
+		if j.strict && j.host != nil {
+			if err := j.log.Verdict(j.host, v == verdict{}); err != nil {
 				v = verdict{1, err.Error()}
 			}
 		}
@@ -126,7 +119,7 @@ func (j *job) finish() error {
 			}
 		}
 		for _, p := range j.ending.survivors {
-			troubles = append(troubles, fmt.Sprintf("process %d cannot be killed, and is left behind", p.pid))
+			troubles = append(troubles, fmt.Sprintf("process %d cannot be killed, and is left behind", p.PID))
 		}
 		if j.output.drain(); v == (verdict{}) {
 			v = *cmp.Or(j.output.failure(), &v)

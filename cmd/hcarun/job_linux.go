@@ -19,6 +19,7 @@ import (
 	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/internal/stall"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 const (
@@ -32,6 +33,7 @@ type job struct {
 	variables  map[string]any // the ranks' environment, where it differs from ours
 	host       *hca.Daemon    // nil if the daemon is not ours
 	hosts      []string       // by rank; nil without a fabric
+	log        *cli.Log       // that daemon's
 	strict     bool
 	server     *pmi.Server
 	output     *output
@@ -74,7 +76,7 @@ func keep(opts options, program []string, orders <-chan order) error {
 
 	switch err := j.start(opts, program); {
 	case errors.Is(err, unix.EMFILE):
-		j.end(&verdict{1, err.Error() + `; raise "ulimit -n", or run fewer ranks`})
+		j.end(&verdict{1, sys.NameLimit(err).Error() + ", or run fewer ranks"})
 	case errors.Is(err, errCannotRun):
 		j.end(&verdict{child.StartStatus(err), err.Error()})
 	case cli.IsUsage(err):
@@ -143,7 +145,8 @@ func (j *job) startDaemon(emulation cli.Emulation) error {
 		return err
 	}
 	j.output.forward(from, &stream{to: j.output.stderr})
-	j.host, err = emulation.Start(hca.Config{Logger: slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
+	j.log = cli.NewLog(log, slog.LevelWarn)
+	j.host, err = emulation.Start(hca.Config{Logger: j.log.Logger})
 	if err == nil {
 		j.variables[ctl.SocketVariable] = j.host.Socket()
 	}
@@ -155,7 +158,7 @@ func (j *job) supervise() {
 	for !j.over() {
 		select {
 		case <-j.childEnds:
-			reap(j.noteExit)
+			child.Reap(j.noteExit)
 		case s := <-j.served:
 			s.rank.served, s.rank.outcome = true, s.outcome
 			_ = unix.Shutdown(s.rank.pmiFD, unix.SHUT_RD) // gives an abort its place among the departures
@@ -223,10 +226,10 @@ func (j *job) obey(o order, frontAlive bool) {
 		j.kill(s)
 	case s == unix.SIGUSR1:
 		// It only asks a question, and would kill a wrapper script or a program that is not MPI.
-		all := survey()
+		all := child.Survey()
 		for _, r := range j.ranks {
 			if !r.exited {
-				signalAll(all.handlers(r.pid, s), s)
+				child.SignalAll(all.Handlers(r.pid, s), s)
 			}
 		}
 	default:

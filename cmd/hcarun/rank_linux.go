@@ -13,6 +13,7 @@ import (
 
 	"github.com/softhca/softhca/internal/pmi"
 	"github.com/softhca/softhca/internal/stall"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // rank is one process of the job.
@@ -62,7 +63,7 @@ func (j *job) startRank(path string, args []string, stdin *os.File) error {
 		Sys: &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}, // in case both of hcarun's processes are killed
 	})
 	if err != nil {
-		return fmt.Errorf("%w %s as rank %d: %w", errCannotRun, path, r.number, err)
+		return fmt.Errorf("%w %s as rank %d: %w", errCannotRun, path, r.number, sys.NameLimit(err))
 	}
 
 	j.ranks = append(j.ranks, r)

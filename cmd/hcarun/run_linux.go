@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/softhca/softhca/internal/child"
+	"github.com/softhca/softhca/internal/scratch"
 )
 
 // hcarun is two processes, so that either can clean up when the other is killed:
@@ -73,13 +74,13 @@ func front(signals <-chan os.Signal) error {
 		return err
 	}
 	defer orders.Close()
-	strangers := survey().below(os.Getpid(), nil) // of a shell that has become this process
+	strangers := child.Survey().Below(os.Getpid(), nil) // of a shell that has become this process
 	files, numbers := descriptors([3]*os.File{os.Stdin, os.Stdout, os.Stderr}, theirs)
 	keeper, err := syscall.ForkExec(self, os.Args, &syscall.ProcAttr{
 		Files: files, Env: environment(map[string]any{keeperVariable: numbers[0]}),
 	})
 	if _ = theirs.Close(); err != nil {
-		return fmt.Errorf("cannot start %s again, to keep the job: %w", self, err)
+		return fmt.Errorf("cannot start %s again, to keep the job: %w", self, os.NewSyscallError("fork", err))
 	}
 
 	ended := make(chan syscall.WaitStatus)
@@ -99,8 +100,12 @@ func front(signals <-chan os.Signal) error {
 			}
 			_, _ = orders.Write([]byte{byte(o)}) // fails only if the keeper has just ended
 		case status := <-ended:
-			if status.Signaled() {
+			const crashed = 2 // the status of Go's runtime, and of some jobs
+			if status.Signaled() || status.ExitStatus() == crashed {
 				killAllBut(strangers)
+				scratch.Sweep(os.TempDir())
+			}
+			if status.Signaled() {
 				fmt.Fprintf(os.Stderr, "hcarun: the process that kept the job (pid %d) %s\n", keeper, describeEnd(status))
 			}
 			return child.Status(status)
@@ -108,14 +113,14 @@ func front(signals <-chan os.Signal) error {
 	}
 }
 
-func killAllBut(strangers []process) {
-	isStranger := func(p process) bool {
-		return p.isSharedDaemon() || slices.ContainsFunc(strangers, func(s process) bool { return s.pid == p.pid })
+func killAllBut(strangers []child.Process) {
+	isStranger := func(p child.Process) bool {
+		return p.IsSharedDaemon() || slices.ContainsFunc(strangers, func(s child.Process) bool { return s.PID == p.PID })
 	}
-	for end := time.Now().Add(giveUpAfter); time.Now().Before(end); time.Sleep(lookEvery) {
-		reap(func(int, syscall.WaitStatus) {})
-		left := survey().below(os.Getpid(), isStranger)
-		if signalAll(left, unix.SIGKILL); len(left) == 0 {
+	for end := time.Now().Add(child.GiveUpAfter); time.Now().Before(end); time.Sleep(child.LookEvery) {
+		child.Reap(func(int, syscall.WaitStatus) {})
+		left := child.Survey().Below(os.Getpid(), isStranger)
+		if child.SignalAll(left, unix.SIGKILL); len(left) == 0 {
 			return
 		}
 	}

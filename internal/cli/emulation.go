@@ -58,8 +58,8 @@ func (e *Emulation) Start(cfg hca.Config) (*hca.Daemon, error) {
 	return host, err
 }
 
-// Verdict returns an error if strict mode has found anything on host, whose log has said what.
-func Verdict(host *hca.Daemon) error {
+// findings returns an error if strict mode has found anything on host, whose log has said what.
+func findings(host *hca.Daemon) error {
 	found, err := ctl.TakeFindings(context.Background(), host.Socket())
 	switch {
 	case err != nil || found.Total == 0:

@@ -80,7 +80,7 @@ func (l *Log) Summarize() {
 // Verdict ends a run in strict mode. If the run has succeeded, Verdict logs what was held back, and returns
 // an error if there were any findings. If it has failed, that is the verdict, and what was held back takes one line.
 func (l *Log) Verdict(host *hca.Daemon, succeeded bool) error {
-	err := Verdict(host) // which has the daemon notice the processes that have just ended
+	err := findings(host) // which has the daemon notice the processes that have just ended
 	if !succeeded {
 		l.Summarize()
 		return nil

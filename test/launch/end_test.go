@@ -139,7 +139,6 @@ func TestNoProcessIsLeft(t *testing.T) {
 		"keeper killed": func(s site, p *rig.Process, _ io.Writer) {
 			check(syscall.Kill(s.keeper(p), syscall.SIGKILL))
 			s.wantExit(p, 137)
-			check(os.RemoveAll(must(filepath.Glob(s.tmp + "/*"))[0])) // a killed daemon leaves its socket
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -168,6 +168,19 @@ func TestRanksUnderALauncherLeaveNothing(t *testing.T) {
 	}
 }
 
+func TestHcarunCleansUpAfterItsKeeper(t *testing.T) {
+	t.Parallel()
+	for sig, status := range map[syscall.Signal]int{syscall.SIGKILL: 128 + 9, syscall.SIGABRT: 2} {
+		t.Run(sig.String(), func(t *testing.T) {
+			s := newSite(t)
+			h := s.startLitter(s.hcarun("-np", "1", "sh", "-c", litter))
+			s.kill(child.Survey()[h.Cmd.Process.Pid][0].PID, sig)
+			s.wantExit(h.Process, status)
+			s.wantNothingLeft()
+		})
+	}
+}
+
 func TestADaemonRemovesTheDirectoriesOfDeadOnesOnly(t *testing.T) {
 	s := site{t, t.TempDir()}
 	t.Setenv("TMPDIR", s.tmp)

@@ -83,6 +83,10 @@ func TestCPrograms(t *testing.T) {
 	t.Run("hcarun", func(t *testing.T) {
 		wantEnd(t, command(rig.Program(t, "cmd/hcarun"), "-np", "2", "--strict", buggy, "none"), 0)
 		wantEnd(t, command(rig.Program(t, "cmd/hcarun"), "-np", "2", "--strict", buggy, "leak"), 1, "strict mode has 2 findings")
+		p := rig.Start(t, command(rig.Program(t, "cmd/hcarun"), "-np", "1", "--strict", "sh", "-c", `"$0" leak; "$0" leak; exit 9`, buggy))
+		if wantExit(t, p, 9, "more=1"); strings.Count(p.Written(), "left-open") > 1 {
+			t.Error("findings bury the failure")
+		}
 	})
 	t.Run("hcactl", func(t *testing.T) {
 		daemon, cmd := rig.StartDaemon(t, rig.Machine{}, "--strict"), exec.Command(buggy, "deregister")
