@@ -66,7 +66,7 @@ func NameLimit(err error) error {
 	} else if call, ok := errors.AsType[*os.PathError](err); ok {
 		cause = call.Err
 	}
-	switch cause { //nolint:errorlint // see above
+	switch errno, _ := cause.(unix.Errno); errno { //nolint:errorlint // see above
 	case unix.EMFILE:
 		return descriptorLimit.blame(err, 0)
 	case unix.EFBIG:

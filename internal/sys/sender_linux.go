@@ -14,11 +14,11 @@ import (
 // the runtime's handler store each signal's si_code here, and then jump to that handler.
 var (
 	signalCodes    [65]int32
-	runtimeHandler uintptr
+	runtimeHandler uintptr //nolint:unused // noteCode reads it
 )
 
 // noteCode is that handler. Only the kernel calls it.
-func noteCode()
+func noteCode() //nolint:unused // addressOfNoteCode names it
 
 func addressOfNoteCode() uintptr
 

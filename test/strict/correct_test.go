@@ -154,7 +154,7 @@ func TestLiftingPoisonLosesNoStore(t *testing.T) {
 			var counting sync.WaitGroup
 			var done atomic.Bool
 			var want uint64
-			atomic.StoreUint64(counter, 0)
+			*counter = 0
 			counting.Go(func() {
 				for ; !done.Load(); want += 1 << 16 { // the bytes at its ends stay 0, which is no poison
 					atomic.AddUint64(counter, 1<<16)

@@ -87,7 +87,7 @@ func (c *Command) awaitKeeper() {
 }
 
 func (c *Command) keeperLost() error {
-	return fmt.Errorf("the command's parent, %s, ended with status %d, and took the command with it", keeperName, child.Status(c.keeperStatus))
+	return fmt.Errorf("the command's parent, %s, ended with status %d, and took the command with it", keeperName, int(child.Status(c.keeperStatus)))
 }
 
 // Run runs the command to its end, passing signals on. An error comes with a status too.
