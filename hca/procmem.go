@@ -39,7 +39,7 @@ func (u *user) guardIsReady() error {
 	return u.guard.Ready()
 }
 
-// passMemory takes the client's /proc/self/mem. Unlike its pid, that keeps working whatever the process does to its identity.
+// passMemory takes the client's /proc/self/mem, or its agent. Unlike its pid, that keeps working whatever the process does to its identity.
 func (cl *client) passMemory(c *call, _ nothing) error {
 	if cl.processMemory != sys.NoFD {
 		return c.reply()
@@ -51,7 +51,12 @@ func (cl *client) passMemory(c *call, _ nothing) error {
 	var process *memreg.Process
 	var refusal error
 	err := guard.Do(func() {
-		process, refusal = memreg.ProcessByFile(passed[0])
+		// An agent can keep the daemon waiting, which only the daemon's own user may do.
+		if !cl.adapter.config.System && !cl.byPID && passed[0].IsAgent() {
+			process = memreg.ProcessByAgent(passed[0])
+		} else {
+			process, refusal = memreg.ProcessByFile(passed[0])
+		}
 		if refusal != nil {
 			passed[0].Close()
 		}

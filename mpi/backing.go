@@ -3,7 +3,9 @@ package mpi
 import (
 	"runtime"
 	"sync"
-	"unsafe"
+	_ "unsafe" // for go:linkname
+
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // backing is the memory that Go keeps alive for as long as any part of it is registered.
@@ -22,7 +24,7 @@ func backingOf(b []byte) (backing, bool) {
 	if held, inHeap := heapSpanOf(b); inHeap {
 		return held, true
 	}
-	return backing{}, isPackageVariable(b)
+	return backing{}, sys.GoOwns(b) // outside the heap, that is a package variable
 }
 
 // A slice tells neither where its array starts nor, once clipped, where that ends, and no public call does.
@@ -58,10 +60,3 @@ var spansAreReadable = sync.OnceValue(func() bool {
 	held, _ := heapSpanOf(known[len(known)/2:])
 	return held.start == addressOf(known) && held.size == len(known)
 })
-
-// isPackageVariable is for memory outside the heap. AddCleanup ignores a package variable, and panics for any other.
-func isPackageVariable(b []byte) (is bool) {
-	defer func() { is = recover() == nil }()
-	runtime.AddCleanup(unsafe.SliceData(b), func(int) {}, 0).Stop()
-	return true
-}

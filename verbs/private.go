@@ -39,8 +39,11 @@ func (m *privateMemory) open(client *ctl.Client) error {
 		return nil
 	}
 	fd, err := sys.OpenOwnMemory()
+	if err != nil && !m.byPID && !errors.Is(err, sys.ErrExecuteOnly) {
+		fd, err = sys.StartAgent()
+	}
 	if err != nil {
-		err = errs.New(err, "the daemon cannot use process_vm_writev, and %v; use AllocMR", err)
+		err = errs.New(err, "the daemon cannot use process_vm_writev, and %v; or use AllocMR", sys.NameLimit(err))
 	} else {
 		_, err = client.Exchange(ctl.OpPassMemory, nil, []sys.FD{fd})
 		fd.Close()

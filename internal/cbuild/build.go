@@ -109,6 +109,12 @@ func Find() (string, error) {
 	}
 	key := sha256.Sum256(fmt.Appendf(nil, "%s %q %q %s", sources, from, compiler(), runtime.GOARCH))
 	dir := filepath.Join(cache, fmt.Sprintf("lib-%x", key[:8]))
+	if !isCurrent(dir, sources) {
+		// The ranks of a job start together, and only one needs to compile. Without a lock they all do, which is only slower.
+		if release, err := sys.AwaitLock(cache); err == nil {
+			defer release()
+		}
+	}
 	if isCurrent(dir, sources) {
 		return dir, checkLoadable(dir)
 	}

@@ -74,9 +74,3 @@ type Foreign struct {
 // ErrUnsettled refuses an MR of foreign memory while the daemon has yet to hear of a change to the process's mappings.
 // The client asks again. No fault can be injected with this errno.
 const ErrUnsettled = syscall.EINPROGRESS
-
-// The requests of pinning.
-const (
-	OpWatchMemory Op = iota + 0x100 // WatchMemory, and a userfaultfd; Watching
-	OpMovePages                     // MovePages; nothing
-)

@@ -38,7 +38,7 @@ const (
 	OpQueryPKey                    // TableIndex; ib.PKey
 	OpAllocPD                      // nothing; Handle
 	OpDeallocPD                    // Handle; nothing
-	OpPassMemory                   // nothing, and /proc/self/mem; nothing
+	OpPassMemory                   // nothing, and /proc/self/mem or an agent's socket; nothing
 	OpRegMR                        // RegMR; Keys
 	OpDeregMR                      // Keys; nothing
 	OpCreateChannel                // nothing; Handle, and both ends of its pipe
@@ -83,6 +83,8 @@ const (
 	OpListFaults                   // nothing; Blob, and a memory file that holds Faults as JSON
 	OpPosted                       // Posted; Noted
 	OpReleaseSends                 // nothing; nothing
+	OpWatchMemory                  // WatchMemory, and a userfaultfd; Watching
+	OpMovePages                    // MovePages; nothing
 	OpTakeFindings                 // nothing; Blob, and a memory file that holds Findings as JSON
 	OpCMOpen                       // nothing; nothing, and a socket that gets a word whenever queue 0 stops being empty
 	OpCMNextEvent                  // Handle of a queue; CMEvent

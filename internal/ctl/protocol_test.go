@@ -17,7 +17,7 @@ import (
 // bodies lists every type that travels.
 var bodies = []any{
 	ctl.Header{}, ctl.Hello{}, ctl.Index{}, ctl.TableIndex{}, ctl.Handle{}, ctl.Blob{}, ctl.Device{}, ctl.Port{},
-	ctl.Open{}, ctl.Opened{}, ctl.RegMR{}, ctl.Keys{}, ctl.CreateCQ{}, ctl.CQ{}, ctl.CreateQP{}, ctl.QueueIDs{},
+	ctl.Open{}, ctl.Opened{}, ctl.RegMR{}, ctl.MovePages{}, ctl.WatchMemory{}, ctl.Keys{}, ctl.CreateCQ{}, ctl.CQ{}, ctl.CreateQP{}, ctl.QueueIDs{},
 	ctl.QP{}, ctl.ModifyQP{}, ctl.Explanation{}, ctl.Route{}, ctl.AV{}, ctl.QPAttr{}, ib.GID{}, ib.PKey(0),
 }
 

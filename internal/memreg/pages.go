@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sort"
+	"syscall"
 
 	"github.com/softhca/softhca/ib"
 	"github.com/softhca/softhca/internal/errs"
@@ -164,10 +165,10 @@ func (p *Pages) CopyTo(m Move) error {
 func (p *Pages) copy(process *Process, backing uint64, body, tail []byte, write bool) error {
 	if p.extents == nil {
 		err := process.force(backing, body, tail, write)
-		if err == nil || p.held == 0 {
+		if err == nil || p.held == 0 || !errors.Is(err, syscall.EIO) {
 			return err
 		}
-		// They have been unmapped, and the Watch has yet to hear of it.
+		// The process is there, but its pages have been unmapped and the Watch has yet to hear of it.
 		if err := p.copyHeld(backing, body, write); err != nil {
 			return err
 		}

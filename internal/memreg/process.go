@@ -14,6 +14,7 @@ type Process struct {
 	pid    int // 0 if it is of no use
 	canary uint64
 	file   sys.FD // its /proc/self/mem, or NoFD
+	agent  bool   // file is the socket of an agent in it
 	guard  *Guard
 	held   *Batch
 }
@@ -47,15 +48,21 @@ func ProcessByFile(file sys.FD) (*Process, error) {
 	return &Process{file: file}, nil
 }
 
+// ProcessByAgent returns the way to a process through the agent whose socket that is.
+func ProcessByAgent(socket sys.FD) *Process { return &Process{file: socket, agent: true} }
+
 // Guarded returns the same way by file, with g making its system calls.
 func (p *Process) Guarded(g *Guard) *Process { return &Process{file: p.file, guard: g} }
 
 func (p *Process) copyByFile(addr uint64, body, tail []byte, write bool) error {
 	for _, b := range [2][]byte{body, tail} {
 		var err error
-		if p.guard != nil {
+		switch {
+		case p.agent:
+			err = p.file.CopyByAgent(b, addr, write)
+		case p.guard != nil:
 			err = p.guard.copyAt(p.file, b, addr, write)
-		} else {
+		default:
 			err = p.file.CopyAt(b, addr, write)
 		}
 		if err != nil {

@@ -71,7 +71,7 @@ func (r *Registry) Space() *Space { return r.space }
 // Reach adds a way by file to the owner's private memory.
 func (r *Registry) Reach(p *Process) {
 	if old := r.space.process; old != nil {
-		old.file, old.guard = p.file, p.guard
+		old.file, old.agent, old.guard = p.file, p.agent, p.guard
 	} else {
 		r.space.process = p
 	}

@@ -2,6 +2,7 @@ package memreg
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"syscall"
 
@@ -63,12 +64,12 @@ func (w *Watch) call(do func() error) error {
 // Settled reports whether Update has seen every call that has taken effect. If it has not, a new MR might be at
 // addresses that an unread report says are unmapped.
 func (w *Watch) Settled() bool {
-	return w.call(func() error {
+	return !errors.Is(w.call(func() error {
 		if w.fd.MappingsAreChanging() {
 			return syscall.EAGAIN
 		}
 		return nil
-	}) != syscall.EAGAIN //nolint:errorlint // it is not wrapped
+	}), syscall.EAGAIN)
 }
 
 // Follow starts to watch the pages of a new MR, which its program has at home. held is the slot of the registry's

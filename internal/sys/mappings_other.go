@@ -18,3 +18,9 @@ func NewPinTable() (FD, error)                           { return NoFD, ErrNotLi
 func OpenPinRing(int, FD) (*PinRing, error)              { return nil, ErrNotLinux }
 func (*PinRing) Close()                                  {}
 func (*PinRing) Copy(uint32, uint64, []byte, bool) error { return ErrNotLinux }
+func StartAgent() (FD, error)                            { return NoFD, ErrNotLinux }
+func (FD) IsAgent() bool                                 { return false }
+func (FD) CopyByAgent([]byte, uint64, bool) error        { return ErrNotLinux }
+func AwaitLock(string) (func(), error)                   { return nil, ErrNotLinux }
+
+var ErrExecuteOnly = ErrNotLinux

@@ -2,12 +2,14 @@ package sys
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/softhca/softhca/internal/errs"
 )
 
 func openMem() (FD, error) {
@@ -29,11 +31,30 @@ var (
 	openingMem      sync.Mutex
 )
 
+// ErrExecuteOnly is why a process may not open its own memory.
+var ErrExecuteOnly = errs.New(unix.EACCES, "the program's file is execute-only or set-user-ID, so its process is not dumpable, "+
+	"and Linux lets no other process of its user reach its memory; make it an ordinary, readable file")
+
 // OpenOwnMemory opens this process's /proc/self/mem. The descriptor stays bound to this address space, whoever holds it.
 //
 // That file is root's while a process is not dumpable, as after setuid, so such a process is made dumpable for the moment.
 // One that started so, because its user may not read its program, keeps its secret.
 func OpenOwnMemory() (FD, error) {
+	fd, err := openMemAsDumpable()
+	if err != nil {
+		return NoFD, err
+	}
+	if err := fd.CopyAt([]byte{0}, uint64(uintptr(unsafe.Pointer(&probe[0]))), true); err != nil {
+		fd.Close()
+		return NoFD, &os.PathError{Op: "write", Path: "/proc/self/mem", Err: err}
+	}
+	return fd, nil
+}
+
+// probe is a byte that stays at its address.
+var probe [1]byte
+
+func openMemAsDumpable() (FD, error) {
 	openingMem.Lock()
 	defer openingMem.Unlock()
 	fd, err := openMem()
@@ -41,8 +62,7 @@ func OpenOwnMemory() (FD, error) {
 		return fd, err
 	}
 	if !startedDumpable {
-		return NoFD, fmt.Errorf("%w: the program's file is execute-only or set-user-ID, so Linux lets no other process of its user reach its memory; "+
-			"make it an ordinary, readable file", err)
+		return NoFD, ErrExecuteOnly
 	}
 	if unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0) != nil {
 		return NoFD, err

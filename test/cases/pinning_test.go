@@ -102,11 +102,13 @@ func TestExecuteOnlyProgramIsToldWhy(t *testing.T) {
 	}
 }
 
-// gVisor has no MREMAP_DONTUNMAP and no PROCMAP_QUERY, and its /proc/self/mem refuses a negative seek.
-func TestPinningOnGVisor(t *testing.T) {
+// Debian's gVisor has no MREMAP_DONTUNMAP and no PROCMAP_QUERY, and no way to write another process's memory.
+func TestOnGVisor(t *testing.T) {
 	begin(t)
 	rig.NeedRoot(t, "start gVisor")
-	wantPass(t, asRoot(t, compile(t, "special/allocators", "-ldl"), "runsc", "--root", t.TempDir(), "--network=none", "--ignore-cgroups", "do"))
+	for _, program := range []string{compile(t, "special/allocators", "-ldl"), rig.Program(t, "test/cases/testdata/secretive")} {
+		wantPass(t, asRoot(t, program, "runsc", "--root", t.TempDir(), "--network=none", "--ignore-cgroups", "do"))
+	}
 }
 
 // A shared mapping is kept even in the sandbox.

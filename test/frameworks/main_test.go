@@ -68,8 +68,6 @@ func comesOfClosing(account *rig.Account, status string, count uint64) bool {
 		return true
 	case "retry_exc_err":
 		return count <= sentToDestroyedQPs(account.Errors())
-	case "loc_prot_err":
-		return onlyUnmappedReceives(account.Errors())
 	}
 	return false
 }

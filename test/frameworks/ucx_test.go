@@ -7,24 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/softhca/softhca/ib"
-	"github.com/softhca/softhca/internal/ctl"
 	"github.com/softhca/softhca/internal/rig"
 )
-
-// onlyUnmappedReceives reports that each LOC_PROT_ERR comes of the way that UCX ends. It unmaps its receive buffers
-// before it destroys their UD queue pair, so a late datagram finds no memory where hardware would have pinned it.
-func onlyUnmappedReceives(explained []ctl.ErrorReport) bool {
-	faults := slices.DeleteFunc(explained, func(e ctl.ErrorReport) bool { return !strings.Contains(e.Why, ib.StatusLocProtErr.Error()) })
-	return len(faults) > 0 && !slices.ContainsFunc(faults, func(e ctl.ErrorReport) bool {
-		return !strings.Contains(e.Why, "receive buffer: cannot write")
-	})
-}
 
 func TestUCXPerftest(t *testing.T) {
 	need(t, "ucx_perftest")

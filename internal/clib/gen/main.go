@@ -29,6 +29,7 @@ var wanted = []struct {
 	{"ib", false, "SGE", "^(Op|Send|Access|Attr|State|Status|Event|Link|Port|WC|MWType|GRHSize|RC$|UC$|UD$)"},
 	{"internal/ring", false, "Doorbell QPShared sendSlot recvSlot srqShared srqSlot cqShared cqRingShared cqSlot",
 		"^(ArenaSize|wordsPerGroup|DaemonRing|Channel|overrun|arm|nobody|EventSize)"},
+	{"internal/sys", false, "AgentRequest", "^$"},
 	{"internal/ctl", true, "Header Hello Index TableIndex Handle Device Port Event Open Opened RegMR MovePages AllocMW Keys CreateCQ ResizeCQ CQ " +
 		"CreateQP QP ModifyQP CreateAH ReplyPath Membership CreateSRQ SRQ SRQLimit Posted Noted " +
 		"CMCreate CMAddress CMOffer CMEvent CMMigrate CMPost CMOption CMQPQuery",

@@ -324,6 +324,18 @@ _Static_assert(offsetof(struct ring_cq_slot, sequence) == 8, "layout");
 _Static_assert(offsetof(struct ring_cq_slot, completion) == 16, "layout");
 _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 
+// From package internal/sys.
+
+struct sys_agent_request {
+	uint64_t addr;
+	uint32_t length;
+	uint32_t write;
+};
+_Static_assert(offsetof(struct sys_agent_request, addr) == 0, "layout");
+_Static_assert(offsetof(struct sys_agent_request, length) == 8, "layout");
+_Static_assert(offsetof(struct sys_agent_request, write) == 12, "layout");
+_Static_assert(sizeof(struct sys_agent_request) == 16, "layout");
+
 // From package internal/ctl.
 #define CTL_DATAGRAM_QKEY 19088743
 #define CTL_CM_ADDR_RESOLVED 0
@@ -346,26 +358,26 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_ALLOC_MW 41
 #define CTL_OP_ALLOC_PD 9
 #define CTL_OP_ATTACH_MCAST 35
-#define CTL_OP_CM_ACCEPT 64
-#define CTL_OP_CM_ADD_QUEUE 68
-#define CTL_OP_CM_BIND 60
-#define CTL_OP_CM_CONNECT 63
-#define CTL_OP_CM_CREATE 59
-#define CTL_OP_CM_DESTROY 76
-#define CTL_OP_CM_DISCONNECT 66
-#define CTL_OP_CM_ESTABLISH 74
-#define CTL_OP_CM_GROUP 67
-#define CTL_OP_CM_LISTEN 62
-#define CTL_OP_CM_MIGRATE 70
-#define CTL_OP_CM_NEXT_EVENT 58
-#define CTL_OP_CM_OPEN 57
-#define CTL_OP_CM_POST 71
-#define CTL_OP_CM_QP_ATTR 75
-#define CTL_OP_CM_REJECT 65
-#define CTL_OP_CM_REMOVE_QUEUE 69
-#define CTL_OP_CM_RESOLVE 61
-#define CTL_OP_CM_RETRACT 72
-#define CTL_OP_CM_SET_OPTION 73
+#define CTL_OP_CM_ACCEPT 66
+#define CTL_OP_CM_ADD_QUEUE 70
+#define CTL_OP_CM_BIND 62
+#define CTL_OP_CM_CONNECT 65
+#define CTL_OP_CM_CREATE 61
+#define CTL_OP_CM_DESTROY 78
+#define CTL_OP_CM_DISCONNECT 68
+#define CTL_OP_CM_ESTABLISH 76
+#define CTL_OP_CM_GROUP 69
+#define CTL_OP_CM_LISTEN 64
+#define CTL_OP_CM_MIGRATE 72
+#define CTL_OP_CM_NEXT_EVENT 60
+#define CTL_OP_CM_OPEN 59
+#define CTL_OP_CM_POST 73
+#define CTL_OP_CM_QP_ATTR 77
+#define CTL_OP_CM_REJECT 67
+#define CTL_OP_CM_REMOVE_QUEUE 71
+#define CTL_OP_CM_RESOLVE 63
+#define CTL_OP_CM_RETRACT 74
+#define CTL_OP_CM_SET_OPTION 75
 #define CTL_OP_CHOOSE_HOST 48
 #define CTL_OP_CLOSE 5
 #define CTL_OP_COUNT 43
@@ -393,7 +405,7 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_LIST_FAULTS 53
 #define CTL_OP_MARK_CHANNEL 16
 #define CTL_OP_MODIFY_QP 22
-#define CTL_OP_MOVE_PAGES 257
+#define CTL_OP_MOVE_PAGES 57
 #define CTL_OP_NEXT_EVENT 29
 #define CTL_OP_OPEN 4
 #define CTL_OP_OPEN_PIPE_WRITER 17
@@ -417,9 +429,9 @@ _Static_assert(sizeof(struct ring_cq_slot) == 64, "layout");
 #define CTL_OP_SET_PORT 27
 #define CTL_OP_START_CAPTURE 45
 #define CTL_OP_STOP_CAPTURE 46
-#define CTL_OP_TAKE_FINDINGS 56
+#define CTL_OP_TAKE_FINDINGS 58
 #define CTL_OP_TRACE 50
-#define CTL_OP_WATCH_MEMORY 256
+#define CTL_OP_WATCH_MEMORY 56
 #define CTL_SPACE_TCP 262
 #define CTL_SPACE_UDP 273
 #define CTL_TAKEN_BY_BRK 7

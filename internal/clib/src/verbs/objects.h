@@ -82,6 +82,9 @@ void hca_acknowledge(struct context *c, const char *verb, struct entry *e, unsig
 // procmem.c. hca_pass_memory comes before each registration.
 int hca_pass_memory(struct context *c, const char *verb);
 
+// agent.c. hca_start_agent returns the daemon's end of a new agent's socket, or minus an errno.
+int hca_start_agent(void);
+
 // strict.c. hca_announce has a strict daemon look at the new requests of a queue pair, or else of a shared receive queue.
 void hca_announce(struct context *c, uint32_t qp, uint32_t srq);
 void hca_release_held(struct context *c);

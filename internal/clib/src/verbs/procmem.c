@@ -15,17 +15,23 @@ __attribute__((constructor)) static void note_dumpable(void) { loaded_dumpable =
 // Linux hides the memory of a program that its user may not read, and that is not for this library to undo.
 static bool is_execute_only(void) { return !loaded_dumpable && faccessat(AT_FDCWD, "/proc/thread-self/exe", R_OK, AT_EACCESS) != 0; }
 
+static int open_writable(const char *path)
+{
+	static char probe;
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	if (pwrite(fd, "", 1, (uintptr_t)&probe) == 1)
+		return fd;
+	close(fd);
+	return -EIO;
+}
+
 // /proc/self has no memory once the first thread has ended. A thread's own file is the second choice, since on gVisor it ends with the thread.
 static int open_mem(void)
 {
-	char byte;
-	int fd = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-	if (fd >= 0 && pread(fd, &byte, 1, (uintptr_t)&byte) == 1)
-		return fd;
-	if (fd >= 0)
-		close(fd);
-	fd = open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
-	return fd < 0 ? -errno : fd;
+	int fd = open_writable("/proc/self/mem");
+	return fd >= 0 ? fd : open_writable("/proc/thread-self/mem");
 }
 
 // The file is root's while the process is not dumpable, so such a process is made dumpable for the moment.
@@ -50,6 +56,8 @@ int hca_pass_memory(struct context *c, const char *verb)
 		return 0;
 	NO_CANCELLATION;
 	int fd = open_own_memory();
+	if (fd < 0 && !c->by_pid && !is_execute_only())
+		fd = hca_start_agent();
 	if (fd >= 0) {
 		int error = hca_call(&c->connection, &(struct call){c->by_pid ? NULL : verb, CTL_OP_PASS_MEMORY, .pass = &fd});
 		close(fd);
@@ -59,8 +67,8 @@ int hca_pass_memory(struct context *c, const char *verb)
 	}
 	if (c->by_pid)
 		return 0; // the next registration tries again
-	if (fd == -EACCES && is_execute_only())
+	if (is_execute_only())
 		return hca_refuse(&c->connection, verb, EACCES, "the program's file is execute-only, so its process is not dumpable, and Linux lets "
 								"no other process of its user reach its memory; make the file readable (chmod +r)");
-	return hca_refuse(&c->connection, verb, -fd, "the daemon cannot use process_vm_writev, and /proc/self/mem cannot be opened: %s", hca_strerror(-fd));
+	return hca_refuse(&c->connection, verb, -fd, "the daemon cannot use process_vm_writev, and no other way to this memory can be opened: %s", hca_strerror(-fd));
 }
