@@ -76,7 +76,8 @@ type Config struct {
 	Seed uint64
 	// Strict takes every liberty that the standard allows an adapter, and reports what programs do wrong.
 	Strict bool
-	// Waive lists kinds of finding that Strict is not to report: "buffer-changed", "small-cq", "region-in-use" or "left-open".
+	// Waive lists kinds of finding that Strict is not to report: "buffer-changed", "small-cq", "region-in-use",
+	// "stale-registration" or "left-open".
 	// With "poison" it leaves posted buffers as they are.
 	Waive []string
 	// Hold is the longest that Strict keeps sends back from a program that neither polls nor waits. By default
