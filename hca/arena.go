@@ -22,6 +22,7 @@ type arena struct {
 	file   sys.FD
 	free   []extent // in order, and never adjacent
 	guests uint64   // bytes that peers' completion rings take
+	leases leases
 }
 
 func mapArena(file sys.FD) (*arena, error) {
@@ -29,7 +30,8 @@ func mapArena(file sys.FD) (*arena, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &arena{Arena: mapped, file: file, free: []extent{{ring.QueuesOffset, ring.ArenaSize - ring.QueuesOffset}}}, nil
+	free := []extent{{ring.QueuesOffset, ring.ArenaSize - ring.QueuesOffset}}
+	return &arena{Arena: mapped, file: file, free: free, leases: leases{byPID: map[int]*lease{}}}, nil
 }
 
 // take returns zeroed room, which costs memory only where it is touched.

@@ -159,7 +159,20 @@ func (ch *cmChannel) setOption(c *call, request ctl.CMOption) error {
 }
 
 func (ch *cmChannel) disconnect(c *call, request ctl.Handle) error {
-	return ch.act(c, request.Handle, (*cmID).Disconnect)
+	a := ch.session.adapter
+	id, err := ch.id(request.Handle)
+	if err == nil {
+		err = id.Disconnect(a.now)
+	}
+	if err != nil {
+		return err
+	}
+	if id.qp == nil || id.qp.unplugged {
+		return c.reply()
+	}
+	// As after a move to ERR, nothing may land once the call has returned.
+	a.quiesce(id.qp.client, "disconnecting", []*queuePair{id.qp}, func() { _ = c.reply() })
+	return nil
 }
 
 func (ch *cmChannel) reject(c *call, request ctl.CMOffer) error {

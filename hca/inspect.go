@@ -133,7 +133,7 @@ func (q *queuePair) report() ctl.QPReport {
 	switch {
 	case r.Waiting == "" && r.Sends > 0 && attr.State == ib.StateSQD:
 		r.Waiting = "no request starts in SQD"
-	case q.out != nil && q.out.owner == revoked:
+	case q.out != nil && (q.out.owner == revoked || q.out.owner == abandoned):
 		r.Waiting = "its process is in the middle of a post"
 	}
 	if q.lastDrop != nil {

@@ -14,21 +14,29 @@ import (
 // laneOwner says who executes one direction of a connection.
 //
 //	daemon --lend--> lent --revoke--> revoked --the poster leaves--> daemon
+//	                                 revoked --it is fenced--> abandoned --it leaves--> the lane ends
 type laneOwner uint8
 
 const (
 	daemon laneOwner = iota
 	lent
 	revoked
+	abandoned
 )
 
 // lane is the daemon's side of the direct lane from one queue pair to another.
-// It lasts until either is modified or closed.
+// It lasts until either is modified or closed, or its poster is fenced.
 type lane struct {
 	from, to      *queuePair
 	route         uint32
 	owner         laneOwner
 	start, folded ring.Progress
+	lease         *lease       // nil once the lane is abandoned
+	receives      ring.QueueID // what to's receive queue is called, until a reset
+
+	// Of a poster that was fenced.
+	recovered   uint64 // receives that it completed, if it had not counted the last
+	abandonedAt uint64 // its mark
 }
 
 // withDaemon reports whether the daemon executes on l, which can be nil.
@@ -44,14 +52,18 @@ func (a *adapter) lend(q *queuePair) {
 		!qp.InStep(q.machine, to.machine) || barred(q, to) != nil || q.Send.Has(q.nextSend) || a.captured(q.client.user, nil) {
 		return
 	}
+	ls := to.client.leaseFor(q.client.pid)
+	if ls == nil {
+		return
+	}
 	if q.out == nil {
-		q.out = &lane{from: q, to: to, route: a.newHandle()}
-		to.in = q.out
+		q.out = &lane{from: q, to: to, route: a.newHandle(), lease: ls, receives: to.ids.Recv}
+		to.in, ls.lanes[q.out] = q.out, struct{}{}
 	}
 	l := q.out
 	l.start = ring.Progress{Sent: q.nextSend, Completions: q.sendCompletions, Received: to.recvCompletions}
 	l.owner, l.folded = lent, l.start
-	q.OpenGate(l.route, l.start)
+	q.OpenGate(l.route, l.start, to.client.canary)
 }
 
 // idle reports whether l, which can be nil, is lent and has left nothing to the daemon.
@@ -87,16 +99,37 @@ func (l *lane) reclaim() {
 		return
 	}
 	l.owner = daemon
+	if l.lease != nil && l.lease.fence != nil {
+		l.recoverRing()
+	}
 	p := l.from.Progress.Load()
-	requests := p.Sent - l.start.Sent
-	if int64(requests) < 0 || p.Completions-l.start.Completions > requests || p.Received-l.start.Received > requests {
-		why := errs.New(ib.StatusFatalErr, "pid %d overwrote the shared state of the connection", l.from.client.pid)
-		l.from.fail(why)
-		l.to.fail(why)
+	if l.to.in == l {
+		l.reclaimReceiver(p)
+	}
+	if !l.plausible(p) {
+		l.from.fail(l.overwritten())
 		return
 	}
 	l.fold(p)
 	l.from.nextSend, l.from.sendCompletions = p.Sent, p.Completions
+}
+
+func (l *lane) plausible(p ring.Progress) bool {
+	requests := p.Sent - l.start.Sent
+	// A request is counted after its receive has completed.
+	return int64(requests) >= 0 && p.Completions-l.start.Completions <= requests && p.Received-l.start.Received <= requests+1
+}
+
+func (l *lane) overwritten() error {
+	return errs.New(ib.StatusFatalErr, "pid %d overwrote the shared state of the connection", l.from.client.pid)
+}
+
+func (l *lane) reclaimReceiver(p ring.Progress) {
+	if !l.plausible(p) {
+		l.to.fail(l.overwritten())
+		return
+	}
+	p.Received = max(p.Received, l.recovered)
 	l.to.nextRecv, l.to.recvCompletions = p.Received, p.Received
 	if l.to.srq != nil && p.ClaimFor == p.Received+1 {
 		l.to.inherited, l.to.inheritedAt = l.to.srq.Claimed(p.Claim, l.to.ids.Recv, new(ring.Receive)), p.Claim
@@ -105,8 +138,11 @@ func (l *lane) reclaim() {
 
 // fold tells both machines what the poster has done since the last time.
 func (l *lane) fold(p ring.Progress) {
-	requests := p.Sent - l.folded.Sent
-	qp.Bypassed(l.from.machine, l.to.machine, qp.Traffic{
+	requests, responder := p.Sent-l.folded.Sent, l.to.machine
+	if l.to.ids.Recv != l.receives {
+		responder = new(qp.Machine) // it has been reset since the lane was abandoned
+	}
+	qp.Bypassed(l.from.machine, responder, qp.Traffic{
 		Requests: requests, Packets: p.Packets - l.folded.Packets, Bytes: p.Bytes - l.folded.Bytes,
 		FetchedPackets: p.FetchedPackets - l.folded.FetchedPackets, FetchedBytes: p.FetchedBytes - l.folded.FetchedBytes,
 	})
@@ -150,9 +186,21 @@ func (a *adapter) quiesce(owner *client, purpose string, qps []*queuePair, then 
 	})
 }
 
+// discard ends a lane, unless it has ended, or is abandoned and its poster is still there.
 func (a *adapter) discard(l *lane) {
+	if l.from.out != l || l.owner == abandoned && !(poster{l, l.abandonedAt}).left() {
+		return
+	}
+	if l.owner == abandoned {
+		l.owner = revoked
+	}
 	l.reclaim()
-	l.from.out, l.to.in = nil, nil
+	if l.from.out = nil; l.to.in == l {
+		l.to.in = nil
+	}
+	if l.lease != nil {
+		l.lease.remove(l)
+	}
 	delete(l.from.pd.lanes, l)
 	delete(l.to.pd.lanes, l)
 	delete(l.to.recvPD().lanes, l)
@@ -168,7 +216,7 @@ func (cl *client) route(c *call, request ctl.Handle) error {
 		return err
 	}
 	l := q.out
-	if l == nil || l.to.unplugged {
+	if l == nil || l.to.unplugged || l.owner == abandoned {
 		return errs.New(syscall.ENOTCONN, "the queue pair has no direct lane")
 	}
 	to, peer := l.to, l.to.client
@@ -192,5 +240,5 @@ func (cl *client) route(c *call, request ctl.Handle) error {
 		Layout: to.layout, RecvCQ: recvCQ, RecvQueue: to.ids.Recv, HasChannel: to.recvCQ.channel != nil,
 		SRQ: srq, PD: to.pd.handle, RecvPD: to.recvPD().handle, Access: there.AccessFlags, MaxDestRdAtomic: uint32(there.MaxDestRdAtomic),
 		SendCQ: sendCQ, Type: q.kind, MaxRdAtomic: uint32(here.MaxRdAtomic), MTU: here.PathMTU,
-	})
+	}, l.lease.Lease)
 }

@@ -158,8 +158,8 @@ func (mr *MR) Rereg(pd *PD, b []byte, attr MRAttr) error {
 }
 
 // Close deregisters the region (ibv_dereg_mr). Once it returns, nothing touches the
-// memory, and requests that name it fail. It waits for a peer that is in the middle
-// of a copy, and fails with EBUSY while a window is bound to the region.
+// memory, and requests that name it fail. That holds for a peer that is stopped in the
+// middle of a copy too. It fails with EBUSY while a window is bound to the region.
 func (mr *MR) Close() error {
 	if mr == nil {
 		return nil

@@ -34,13 +34,8 @@ func (l *Lane) Execute(r *ring.Request) bool {
 	} else {
 		resolved = l.resolve(r, op.Kind, length)
 	}
-	if !resolved || !l.copy(r, op.Kind) {
+	if !resolved || !l.copy(r, op.Kind, receives) {
 		return false
-	}
-	if rules.Fetches(op.Kind) {
-		l.countFetch(r.Position, length)
-	} else {
-		l.count(r.Position, length)
 	}
 	if receives {
 		c := to.recvCQ.Next()
@@ -50,7 +45,14 @@ func (l *Lane) Execute(r *ring.Request) bool {
 			l.urgent = true
 			sys.Release64(&l.shared.Progress.Solicited, 1)
 		}
-		to.recvCQ.Publish(&l.shared.Progress.Received)
+		if !to.recvCQ.Deliver(c, to.lease, &l.shared.Progress.Received) {
+			return false
+		}
+	}
+	if rules.Fetches(op.Kind) {
+		l.countFetch(r.Position, length)
+	} else {
+		l.count(r.Position, length)
 	}
 	if signaled {
 		l.Signal(r.WRID, r.Position, r.Opcode, length)
@@ -100,17 +102,44 @@ func (l *Lane) resolve(r *ring.Request, kind wire.Kind, length uint64) bool {
 	return err == nil && (length <= maxMessage || !l.remote[0].Mapped())
 }
 
-func (l *Lane) copy(r *ring.Request, kind wire.Kind) bool {
+// copy moves the data. Unless the request consumes a receive, it has taken effect if that succeeds.
+func (l *Lane) copy(r *ring.Request, kind wire.Kind, receives bool) bool {
+	if !memreg.Fragile(l.local) {
+		return l.transfer(r, kind, receives)
+	}
+	return memreg.SurviveFaults(func() bool {
+		// An atomic must meet any fault in the place for its result before it runs, or the daemon would run it again.
+		isAtomic := kind == wire.CompareSwap || kind == wire.FetchAdd
+		return (!isAtomic || memreg.Copy(l.local, l.local) == nil) && l.transfer(r, kind, receives)
+	})
+}
+
+func (l *Lane) transfer(r *ring.Request, kind wire.Kind, receives bool) bool {
+	lease := l.route.lease
+	for i := range l.remote {
+		l.remote[i].Via(&l.shared.Pieces)
+	}
 	switch {
+	case kind == wire.Write && !receives && len(l.remote) == 1 && l.remote[0].Mapped():
+		return l.remote[0].Commit(lease, l.local)
 	case !rules.Fetches(kind):
 		return memreg.Copy(l.remote, l.local) == nil
 	case kind == wire.ReadRequest:
-		return memreg.Copy(l.local, l.remote) == nil
-	case !l.remote[0].Mapped():
-		return false // only the daemon can order atomics on private memory
+		return memreg.Copy(l.local, l.remote) == nil && lease.Stands()
 	}
-	original, err := rules.Atomic(kind, &l.remote[0], r.Compare, r.Operand)
+	// Only the daemon can order atomics on private memory, or fail one that is not aligned.
+	word := l.remote[0].Word()
+	if word == nil {
+		return false
+	}
+	var original uint64
+	var done bool
+	if kind == wire.CompareSwap {
+		original, done = lease.CompareSwap(word, r.Compare, r.Operand)
+	} else {
+		original, done = lease.Add(word, r.Operand)
+	}
 	binary.NativeEndian.PutUint64(l.original[:], original)
 	l.remote[0] = memreg.Bytes(l.original[:])
-	return err == nil && memreg.Copy(l.local, l.remote) == nil
+	return done && memreg.Copy(l.local, l.remote) == nil
 }

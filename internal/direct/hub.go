@@ -21,12 +21,18 @@ type Hub struct {
 	mu  sync.Mutex
 	own map[uint32]Pipes // the device's completion queues, by handle
 	// The daemon gives a client one ring in each completion queue, so there must be one producer.
-	producers map[ctl.CQ]*producer
+	producers map[producerKey]*producer
+}
+
+// producerKey names a ring, and the mapping in which it is written: a peer's, or nil for the device's own.
+type producerKey struct {
+	cq ctl.CQ
+	in *peer
 }
 
 // NewHub returns the Hub of the device that is open on client.
 func NewHub(client *ctl.Client, arena ring.Arena) *Hub {
-	return &Hub{client: client, arena: arena, own: map[uint32]Pipes{}, producers: map[ctl.CQ]*producer{}}
+	return &Hub{client: client, arena: arena, own: map[uint32]Pipes{}, producers: map[producerKey]*producer{}}
 }
 
 // NewLane returns the lane of a queue pair. Call Reset before using it, and before dropping it.
@@ -53,7 +59,7 @@ type producer struct {
 	ring.Writer
 	mu sync.Mutex // among this process's posters only
 
-	cq      ctl.CQ
+	key     producerKey
 	users   int
 	channel sys.FD // to close with the last user
 }
@@ -63,16 +69,21 @@ type producer struct {
 func (h *Hub) useProducer(cq ctl.CQ, owner *peer, channel sys.FD) *producer {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	p := h.producers[cq]
+	key := producerKey{cq, owner}
+	pipes, own := h.own[cq.Layout.Handle]
+	if own {
+		key.in = nil
+	}
+	p := h.producers[key]
 	if p == nil {
-		p = &producer{cq: cq, channel: sys.NoFD}
-		if pipes, own := h.own[cq.Layout.Handle]; own {
+		p = &producer{key: key, channel: sys.NoFD}
+		if own {
 			p.Writer = h.arena.Writer(cq.Layout, cq.Ring, pipes)
 		} else {
 			p.Writer = owner.arena.Writer(cq.Layout, cq.Ring, Pipes{ring.Waiters: owner.waiters, ring.Channel: channel})
 			p.channel, channel = channel, sys.NoFD
 		}
-		h.producers[cq] = p
+		h.producers[key] = p
 	}
 	channel.Close()
 	p.users++
@@ -83,7 +94,7 @@ func (h *Hub) drop(p *producer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if p.users--; p.users == 0 {
-		delete(h.producers, p.cq)
+		delete(h.producers, p.key)
 		p.channel.Close()
 	}
 }
@@ -91,7 +102,8 @@ func (h *Hub) drop(p *producer) {
 // attach asks the daemon for a queue pair's current route, and replaces r with it.
 func (h *Hub) attach(r *route, num ib.QPN) error {
 	var next route
-	fds, err := h.client.Exchange(ctl.OpRoute, ctl.Handle{Handle: uint32(num)}, nil, &next.Route)
+	var lease ctl.Lease
+	fds, err := h.client.Exchange(ctl.OpRoute, ctl.Handle{Handle: uint32(num)}, nil, &next.Route, &lease)
 	if err != nil {
 		return err
 	}
@@ -103,7 +115,7 @@ func (h *Hub) attach(r *route, num ib.QPN) error {
 		return ctl.ErrDescriptors
 	}
 	file, waiters, channel := fds[0], fds[1], fds[2]
-	if next.peer, err = usePeer(&next.Route, file, waiters); err != nil {
+	if next.peer, err = usePeer(&next.Route, lease, file, waiters); err != nil {
 		channel.Close()
 		return err
 	}

@@ -3,6 +3,10 @@
 //
 // It runs the same checks as the daemon. If any of them fails it changes nothing,
 // and the request goes to the daemon, so errors and retries exist only there.
+//
+// A poster may be stopped at any instruction, and find on waking that the daemon has ended its
+// sys.Lease. So each request takes effect by one store that the lease checks: a receive's
+// completion, a write's final word, or an atomic. Without that store, the request goes to the daemon.
 package direct
 
 import (

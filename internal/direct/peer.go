@@ -11,7 +11,9 @@ import (
 
 // peer is another client's memory, mapped into this process.
 type peer struct {
-	client  uint64
+	key     peerKey
+	lease   *sys.Lease
+	cover   *sys.Cover
 	users   int
 	file    sys.FD
 	waiters sys.FD
@@ -19,17 +21,21 @@ type peer struct {
 	space   *memreg.Space
 }
 
+// peerKey has the lease's number, since the mappings of a lease that has ended are of no use.
+type peerKey struct{ client, lease uint64 }
+
 // peers serves the whole process, so that many devices in it map each peer once.
 var peers = struct {
 	sync.Mutex
-	byClient map[uint64]*peer
-}{byClient: map[uint64]*peer{}}
+	byKey map[peerKey]*peer
+}{byKey: map[peerKey]*peer{}}
 
 // usePeer returns the client at the end of a route. It takes over the descriptors.
-func usePeer(r *ctl.Route, file, waiters sys.FD) (*peer, error) {
+func usePeer(r *ctl.Route, lease ctl.Lease, file, waiters sys.FD) (*peer, error) {
 	peers.Lock()
 	defer peers.Unlock()
-	if p := peers.byClient[r.Client]; p != nil {
+	key := peerKey{r.Client, lease.Number}
+	if p := peers.byKey[key]; p != nil {
 		sys.CloseAll(file, waiters)
 		p.users++
 		return p, nil
@@ -39,12 +45,18 @@ func usePeer(r *ctl.Route, file, waiters sys.FD) (*peer, error) {
 		sys.CloseAll(file, waiters)
 		return nil, err
 	}
-	p := &peer{client: r.Client, users: 1, file: file, waiters: waiters, arena: mapped}
+	p := &peer{key: key, users: 1, file: file, waiters: waiters, arena: mapped}
+	if p.lease, err = sys.NewLease(p.arena.LeaseWord(lease.Slot), lease.Number); err != nil {
+		sys.Unmap(mapped)
+		sys.CloseAll(file, waiters)
+		return nil, err
+	}
+	p.cover = p.lease.Cover(p.arena.Queues())
 	p.space = memreg.NewSpace(memreg.Owner{
 		PID: int(r.PID), KeyTable: p.arena.KeyTable(), Salt: r.Salt, File: file,
-		Process: memreg.ProcessByPID(int(r.PID), r.Canary),
+		Process: memreg.ProcessByPID(int(r.PID), r.Canary), Lease: p.lease,
 	})
-	peers.byClient[r.Client] = p
+	peers.byKey[key] = p
 	return p, nil
 }
 
@@ -52,8 +64,9 @@ func (p *peer) drop() {
 	peers.Lock()
 	defer peers.Unlock()
 	if p.users--; p.users == 0 {
-		delete(peers.byClient, p.client)
+		delete(peers.byKey, p.key)
 		p.space.Close()
+		p.cover.Remove()
 		sys.Unmap(p.arena)
 		sys.CloseAll(p.file, p.waiters)
 	}

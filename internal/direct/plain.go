@@ -12,7 +12,7 @@ import (
 
 // Most small messages are a plain send or write, from one mapped piece to another,
 // and their speed is a matter of instructions. Write and Send do just that case.
-// When they report false they have changed nothing, and Execute may still succeed.
+// When they report false the request has not taken effect, and Execute may still succeed.
 
 func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
@@ -38,7 +38,13 @@ func (l *Lane) Write(position uint64, data []byte, remote *ib.RemoteAddr) bool {
 		}
 		l.shift = addressOf(there) - uintptr(remote.Addr)
 	}
-	memreg.CopyBytes(there, data)
+	if memreg.IsWord(there) {
+		if !memreg.CommitWord(to.lease, there, data) {
+			return false
+		}
+	} else if !memreg.CommitShort(to.lease, there, data) {
+		return false
+	}
 	l.count(position, n)
 
 	// Short writes at even steps are to a ring, whose next lines its reader's core still holds.
@@ -75,12 +81,19 @@ func (l *Lane) Send(position uint64, data []byte) bool {
 	if len(there) < len(data) || !to.recvCQ.HasRoom() || shared && !l.claim() {
 		return false
 	}
-	memreg.CopyBytes(there[:n], data)
-	l.count(position, n)
+	there = there[:n]
+	if memreg.IsWord(there) {
+		memreg.CopyWord(there, data)
+	} else {
+		memreg.CopyShort(there, data)
+	}
 	c := to.recvCQ.Next()
 	c.Queue = to.RecvQueue
 	rules.Received(c, receive, wire.Send, n, false, 0, false)
-	to.recvCQ.Publish(&l.shared.Progress.Received)
+	if !to.recvCQ.Deliver(c, to.lease, &l.shared.Progress.Received) {
+		return false
+	}
+	l.count(position, n)
 
 	// The receiver's core holds the lines that coming messages need. Buffers are
 	// usually posted at even steps, and a wrong guess costs little.

@@ -6,12 +6,14 @@ import (
 	"github.com/softhca/softhca/internal/memreg"
 	"github.com/softhca/softhca/internal/ring"
 	"github.com/softhca/softhca/internal/rules"
+	"github.com/softhca/softhca/internal/sys"
 )
 
 // route is a lane's way to its peer. It is good while the gate holds its Number.
 type route struct {
 	ctl.Route
 	peer               *peer
+	lease              *sys.Lease
 	memory, recvMemory memreg.Domain
 	receives           ring.RecvQueue
 	sharedReceives     ring.SharedQueue
@@ -22,6 +24,7 @@ type route struct {
 }
 
 func (r *route) prepare() {
+	r.lease = r.peer.lease
 	r.memory, r.recvMemory = r.peer.space.Domain(r.PD), r.peer.space.Domain(r.RecvPD)
 	r.receives = r.peer.arena.QP(r.Layout).Recv
 	if r.SRQ.Offset != 0 {

@@ -17,8 +17,9 @@ type Span struct {
 	process *Process // otherwise
 	addr    uint64   // in that process
 	length  uint64
-	pages   *Pages // in the daemon, if its pages are pinned: where they are now
-	fragile bool   // it is mapped, but this process's program may unmap it
+	pages   *Pages                       // in the daemon, if its pages are pinned: where they are now
+	via     *[sys.Pieces]sys.RemotePiece // in a poster: see Via
+	fragile bool                         // it is mapped, but this process's program may unmap it
 }
 
 // Bytes returns a Span of the caller's own bytes.
@@ -34,7 +35,7 @@ func (s Span) cut(offset, n uint64) Span {
 	if s.Mapped() {
 		return Bytes(s.bytes()[offset : offset+n])
 	}
-	return Span{process: s.process, addr: s.addr + offset, length: n, pages: s.pages}
+	return Span{process: s.process, addr: s.addr + offset, length: n, pages: s.pages, via: s.via}
 }
 
 // write stores body at an offset in a span that is not mapped, and then tail after it.
@@ -46,6 +47,9 @@ func (s *Span) read(offset uint64, body, tail []byte) error { return s.copy(offs
 func (s *Span) copy(offset uint64, body, tail []byte, write bool) error {
 	if s.pages != nil {
 		return s.pages.copy(s.process, s.addr+offset, body, tail, write)
+	}
+	if s.via != nil {
+		return s.copyVia(s.addr+offset, body, tail, write)
 	}
 	return s.process.copy(s.addr+offset, body, tail, write)
 }

@@ -40,6 +40,7 @@ type fileRange struct{ start, end uint64 }
 type mapping struct {
 	fileRange
 	bytes []byte
+	cover *sys.Cover
 	users int
 }
 
@@ -57,8 +58,12 @@ func (s *Space) useMapping(r *Region) (*mapping, error) {
 			s.budget.spend(-1, -int64(size))
 			return nil, fmt.Errorf("cannot map a region of %d B: %w", r.Length, err)
 		}
-		m = &mapping{fileRange: covering, bytes: bytes}
+		m = &mapping{fileRange: covering, bytes: bytes, cover: s.lease.Cover(bytes)}
 		s.mappings[covering] = m
+	}
+	// The owner's key table can change under a poster whose lease has ended, so r may be nonsense.
+	if !s.lease.Stands() {
+		return nil, errLeaseEnded
 	}
 	m.users++
 	return m, nil
@@ -67,5 +72,6 @@ func (s *Space) useMapping(r *Region) (*mapping, error) {
 func (s *Space) unmap(m *mapping) {
 	delete(s.mappings, m.fileRange)
 	s.budget.spend(-1, -int64(len(m.bytes)))
+	m.cover.Remove()
 	sys.Unmap(m.bytes)
 }

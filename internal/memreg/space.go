@@ -15,9 +15,10 @@ type Owner struct {
 	PID      int
 	KeyTable []byte // in its arena
 	Salt     uint32
-	File     sys.FD   // its memory file; NoFD in the owner itself, which calls Adopt
-	Process  *Process // nil if its private memory is out of reach
-	Budget   *Budget  // nil for no bound
+	File     sys.FD     // its memory file; NoFD in the owner itself, which calls Adopt
+	Process  *Process   // nil if its private memory is out of reach
+	Budget   *Budget    // nil for no bound
+	Lease    *sys.Lease // a peer's, which covers all that it maps
 	// Stale hears, in the daemon, of the first request on an MR that uses pages which its program has given up.
 	Stale func(qp ib.QPN, why error)
 }
@@ -31,6 +32,7 @@ type Space struct {
 	pages   []*Pages // by row; only in the daemon
 
 	budget *Budget
+	lease  *sys.Lease
 
 	changing sync.Mutex // serialises changes to views and mappings
 	mappings map[fileRange]*mapping
@@ -53,7 +55,7 @@ type view struct {
 func NewSpace(o Owner) *Space {
 	return &Space{
 		table: table{entriesIn(o.KeyTable), o.Salt, o.PID}, file: o.File, process: o.Process,
-		budget: o.Budget, mappings: map[fileRange]*mapping{},
+		budget: o.Budget, lease: o.Lease, mappings: map[fileRange]*mapping{},
 	}
 }
 
@@ -102,9 +104,10 @@ func (s *Space) setView(row uint32, v *view) {
 	}
 }
 
-func (s *Space) mapRegion(row uint32, e *entry) (*view, error) {
+func (s *Space) mapRegion(row uint32, shared *entry) (*view, error) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	e := new(*shared) // the row can change under a poster that has been fenced
 	if v := s.view(row, e); v != nil {
 		return v, nil
 	}
@@ -148,6 +151,9 @@ func (d Domain) resolve(span *Span, a *access, skip, n uint64) (err error) {
 		if v, err = s.mapRegion(row, e); err != nil {
 			return err
 		}
+	}
+	if !within(offset, n, 0, uint64(len(v.bytes))) {
+		return errLeaseEnded // or the row would not have changed since its check
 	}
 	span.base, span.length, span.fragile = unsafe.SliceData(v.bytes[offset:offset+n]), n, v.fragile
 	return nil

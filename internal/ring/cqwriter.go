@@ -81,7 +81,8 @@ func (w *Writer) Push(c *Completion, count *uint64) bool {
 
 // Address returns where a completion that is ahead places on will lie, for a prefetch.
 func (w *Writer) Address(ahead uint64) uintptr {
-	return uintptr(unsafe.Pointer(w.ring.slot(atomic.LoadUint64(&w.next) + ahead)))
+	index := (atomic.LoadUint64(&w.next) + ahead) & uint64(len(w.ring.slots)-1)
+	return uintptr(unsafe.Pointer(unsafe.SliceData(w.ring.slots))) + uintptr(index)*unsafe.Sizeof(cqSlot{})
 }
 
 // Overrun marks the queue as unusable, and wakes its listeners.

@@ -65,7 +65,9 @@ func (a Arena) QP(l QPLayout) QP {
 type QPShared struct {
 	state uint32
 	gate  uint32 // 0 while the daemon executes; else it names the route to the peer
-	_     [line - 8]byte
+	// Pieces are the remote ranges of a poster's call on its peer's private memory. The first is the peer's canary.
+	Pieces [sys.Pieces]sys.RemotePiece
+	_      [line - 8 - sys.Pieces*unsafe.Sizeof(sys.RemotePiece{})]byte
 
 	busy uint64 // odd while a poster is at work
 	// Progress belongs to the poster while the gate is open.
@@ -112,13 +114,16 @@ func (s *QPShared) SetState(state ib.QPState) { sys.Store32(&s.state, uint32(sta
 func (s *QPShared) Gate() uint32 { return atomic.LoadUint32(&s.gate) }
 
 // OpenGate lends the direction to the poster, who goes on from start.
-func (s *QPShared) OpenGate(route uint32, start Progress) {
-	s.Progress = start
+func (s *QPShared) OpenGate(route uint32, start Progress, canary uint64) {
+	s.Progress, s.Pieces[0] = start, sys.RemotePiece{Addr: canary, Length: 1}
 	sys.Store32(&s.gate, route)
 }
 
 // CloseGate lets no more work begin. Work that has begun shows in Busy.
 func (s *QPShared) CloseGate() { sys.Store32(&s.gate, 0) }
+
+// SpoilCanary makes calls on the peer's private memory fail with nothing copied, until the gate opens again.
+func (s *QPShared) SpoilCanary() { sys.Store64(&s.Pieces[0].Addr, 0) }
 
 // Enter marks the poster busy. It checks the gate after that, and then calls Leave.
 func (s *QPShared) Enter() { atomic.AddUint64(&s.busy, 1) }

@@ -47,8 +47,7 @@ func newEnd(t failer, socket string) *end {
 	return e
 }
 
-// openEnd returns an end that is closed when the test ends. Open it before starting
-// its peers, so that they are killed first: closing waits for one that is stopped.
+// openEnd returns an end that is closed when the test ends.
 func openEnd(t *testing.T, socket string) *end {
 	t.Helper()
 	e := newEnd(t, socket)

@@ -89,8 +89,9 @@ func (c *child) carryOut(order string, args [3]string) (answer any) {
 	case "send-with-alarm":
 		setAlarm(c.t, syscall.Signal(number(1)), int64(number(2)))
 		c.send(number(0))
-	case "flood":
-		return c.flood()
+	case "burst-with-alarm":
+		setAlarm(c.t, syscall.SIGSTOP, int64(number(2)))
+		c.burst(verbs.Opcode(number(1)), number(0))
 	case "send-and-spawn":
 		c.sendAndSpawn(number(0))
 	case "unmap":

@@ -138,6 +138,14 @@ _Static_assert(offsetof(struct ring_doorbell, groups) == 8, "layout");
 _Static_assert(offsetof(struct ring_doorbell, words) == 16, "layout");
 _Static_assert(sizeof(struct ring_doorbell) == 2064, "layout");
 
+struct sys_remote_piece {
+	uint64_t addr;
+	uint64_t length;
+};
+_Static_assert(offsetof(struct sys_remote_piece, addr) == 0, "layout");
+_Static_assert(offsetof(struct sys_remote_piece, length) == 8, "layout");
+_Static_assert(sizeof(struct sys_remote_piece) == 16, "layout");
+
 struct ring_progress {
 	uint64_t sent;
 	uint64_t completions;
@@ -165,17 +173,19 @@ _Static_assert(sizeof(struct ring_progress) == 80, "layout");
 struct ring_qp_shared {
 	uint32_t state;
 	uint32_t gate;
-	uint8_t padding2[120];
+	struct sys_remote_piece pieces[3];
+	uint8_t padding3[72];
 	uint64_t busy;
 	struct ring_progress progress;
-	uint8_t padding5[40];
+	uint8_t padding6[40];
 };
 _Static_assert(offsetof(struct ring_qp_shared, state) == 0, "layout");
 _Static_assert(offsetof(struct ring_qp_shared, gate) == 4, "layout");
-_Static_assert(offsetof(struct ring_qp_shared, padding2) == 8, "layout");
+_Static_assert(offsetof(struct ring_qp_shared, pieces) == 8, "layout");
+_Static_assert(offsetof(struct ring_qp_shared, padding3) == 56, "layout");
 _Static_assert(offsetof(struct ring_qp_shared, busy) == 128, "layout");
 _Static_assert(offsetof(struct ring_qp_shared, progress) == 136, "layout");
-_Static_assert(offsetof(struct ring_qp_shared, padding5) == 216, "layout");
+_Static_assert(offsetof(struct ring_qp_shared, padding6) == 216, "layout");
 _Static_assert(sizeof(struct ring_qp_shared) == 256, "layout");
 
 struct ring_send_slot {
