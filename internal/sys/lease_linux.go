@@ -12,10 +12,10 @@ import (
 	"github.com/softhca/softhca/internal/errs"
 )
 
-const sysMmap = unix.SYS_MMAP // for the assembly
+const sysMmap = unix.SYS_MMAP //nolint:unused // the assembly uses it
 
 // nextHandler is the one that leaseHandler goes on to.
-var nextHandler uintptr
+var nextHandler uintptr //nolint:unused // the assembly reads it
 
 var installLeaseHandler = sync.OnceValue(func() error {
 	const sigIgn, maskSize = 1, 8
