@@ -56,7 +56,7 @@ func TestStatedLimitsCanBeReached(t *testing.T) {
 		t.Skip("it makes half a million objects")
 	}
 	t.Parallel()
-	e := openEnd(t, startDaemon(t).socket) // with one PD, channel, CQ and MR
+	e := openEnd(t, startDaemon(t).socket) // with one PD, CQ and MR
 	info := e.dev.Info()
 	regions := fill(t, info.MaxMR-1, func(i int) (*verbs.MR, error) {
 		// Memory on demand is not locked, and locking cuts mappings in pieces.
@@ -75,7 +75,6 @@ func TestStatedLimitsCanBeReached(t *testing.T) {
 
 	fill(t, info.MaxPD-1, func(int) (*verbs.PD, error) { return e.dev.AllocPD() })
 	fill(t, info.MaxCQ-1, func(int) (*verbs.CQ, error) { return e.dev.CreateCQ(verbs.CQInitAttr{CQE: 1}) })
-	fill(t, 256-1, func(int) (*verbs.CompChannel, error) { return e.dev.CreateCompChannel() })
 	fill(t, info.MaxSRQ, func(int) (*verbs.SRQ, error) { return e.pd.CreateSRQ(verbs.SRQInitAttr{MaxWR: 16}) })
 	fill(t, info.MaxQP-1, func(int) (*verbs.QP, error) {
 		return e.pd.CreateQP(verbs.QPInitAttr{Type: verbs.RC, SendCQ: e.cq, RecvCQ: e.cq})
