@@ -26,6 +26,8 @@ func (cl *client) createChannel(c *call, _ nothing) error {
 		return err
 	}
 	defer sys.CloseAll(r, w)
+	// At their default size, 1,024 pipes use up fs.pipe-user-pages-soft, after which none of the user's can grow.
+	own.ShrinkPipe(pipeSize(1))
 	cl.user.channels++
 	handle := cl.adapter.newHandle()
 	cl.channels[handle] = &channel{pipe: own}
@@ -46,10 +48,12 @@ func (cl *client) destroyChannel(c *call, request ctl.Handle) error {
 	return c.reply()
 }
 
+// pipeSize has a page to spare, since a pipe reuses a page only once all of it has been read.
+func pipeSize(cqs int) int { return ring.ChannelEvents(cqs)*ring.EventSize + os.Getpagesize() }
+
 // makeRoomForEvents sees to it that a pipe can hold the unread events of so many completion queues.
 func makeRoomForEvents(pipe sys.FD, cqs int) error {
-	// A pipe reuses a page only once all of it has been read.
-	if err := pipe.EnlargePipe(ring.ChannelEvents(cqs)*ring.EventSize + os.Getpagesize()); err != nil {
+	if err := pipe.EnlargePipe(pipeSize(cqs)); err != nil {
 		return errs.New(syscall.ENOMEM, "the pipe for the events of %d completion queues cannot grow (%v); raise fs.pipe-user-pages-soft", cqs, err)
 	}
 	return nil

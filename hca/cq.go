@@ -46,8 +46,10 @@ func (cl *client) createCQ(c *call, request ctl.CreateCQ) error {
 	if err != nil {
 		return err
 	}
-	if err := makeRoomForEvents(cl.waiters, len(cl.cqs)+1); err != nil {
-		return err
+	if !cl.terse { // a C program waits only on channels
+		if err := makeRoomForEvents(cl.waiters, len(cl.cqs)+1); err != nil {
+			return err
+		}
 	}
 	cq := &completionQueue{client: cl, users: map[*queuePair]struct{}{}, producers: map[*client]int{}}
 	if request.Channel != 0 {

@@ -13,6 +13,9 @@ func (fd FD) PipeLength() int {
 	return int(n)
 }
 
+// ShrinkPipe lets an empty pipe hold only about size bytes. One that cannot shrink works as before.
+func (fd FD) ShrinkPipe(size int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, size) }
+
 // OpenPipeEnd opens a new end of a pipe, given either of its ends, with os.O_RDONLY or os.O_WRONLY.
 // Unlike a copy of a descriptor it has its own O_NONBLOCK, so whoever has another end cannot make it block.
 func (fd FD) OpenPipeEnd(mode int) (FD, error) {

@@ -3,4 +3,5 @@
 package sys
 
 func (FD) PipeLength() int             { return 0 }
+func (FD) ShrinkPipe(int)              {}
 func (FD) OpenPipeEnd(int) (FD, error) { return NoFD, ErrNotLinux }

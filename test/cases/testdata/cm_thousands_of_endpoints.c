@@ -1,10 +1,11 @@
-// Endpoints are made until the descriptors run out, which the error says. That is beyond 1,024 event channels.
+// Endpoints are made until the descriptors run out, which the error says. That is beyond 1,024 event channels,
+// and beyond what fs.pipe-user-pages-soft allows an ordinary user in pipes of the default size.
 #include "cm.h"
 #include <sys/resource.h>
 
 int main(void)
 {
-	enum { MOST = 1100, DESCRIPTORS_EACH = 3, OTHERS = 20 };
+	enum { MOST = 2000, DESCRIPTORS_EACH = 3, OTHERS = 20 };
 	static struct rdma_cm_id *ids[MOST];
 	struct rlimit files;
 	ZERO(getrlimit(RLIMIT_NOFILE, &files));
