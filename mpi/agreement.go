@@ -85,9 +85,9 @@ func (e *engine) disagree(p *peer, theirs, own uint32) {
 	}
 	why := e.errorf(ErrDisagree, "the ranks disagree on a collective: rank %d called %v, and rank %d called %v; %s",
 		p.rank, agreement(theirs), e.rank, agreement(own), remedy)
-	if agreement(theirs).call() == finalizeCall && e.err == nil {
-		// A deferred Finalize may stand between that rank and printing its own error, so that rank is to end first.
-		e.put(p, &header{kind: disagreePacket, check: own}, nil)
+	if c := agreement(theirs).call(); (c == finalizeCall || c == winFreeCall) && e.err == nil {
+		// A deferred call may stand between that rank and printing its own error, so that rank is to end first.
+		e.put(p, &header{kind: disagreePacket, tag: int32(theirs), check: own}, nil)
 		why = peerLost{error: why}
 	}
 	e.fail(why)

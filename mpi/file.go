@@ -152,5 +152,6 @@ func (f *File) Close() error {
 	if f == nil {
 		return nil
 	}
-	return errors.Join(f.together(f.file.Close()), f.comm.Free())
+	err := f.comm.engine.whileClosing(func() error { return f.together(f.file.Close()) })
+	return errors.Join(err, f.comm.Free())
 }

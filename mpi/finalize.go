@@ -10,9 +10,18 @@ import (
 // finalizing is a rank's state in Finalize.
 type finalizing struct {
 	begun bool
-	pings int // that have not been answered
+	// closing counts the calls of Win.Free and File.Close that are under way. Like Finalize, programs defer them.
+	closing int
+	pings   int // that have not been answered
 	// activity changes whenever one of the program's operations moves on, other than by a send that is over at once.
 	activity uint64
+}
+
+// whileClosing runs a collective that the program may have deferred, and so may have an error to print after.
+func (e *engine) whileClosing(collective func() error) error {
+	e.locked(func() { e.final.closing++ })
+	defer e.locked(func() { e.final.closing-- })
+	return collective()
 }
 
 // finalize returns once all ranks have called it, and every operation that can complete has.

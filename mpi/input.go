@@ -168,7 +168,7 @@ func (e *engine) arrive(p *peer, h *header, payload []byte) {
 	case pongPacket:
 		e.final.pings--
 	case disagreePacket:
-		e.disagree(p, h.check, uint32(agree(finalizeCall, noOperator, noRoot)))
+		e.disagree(p, h.check, uint32(h.tag))
 	default:
 		e.meet(p, h, valueAt[ticket](payload))
 	}

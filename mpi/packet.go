@@ -32,7 +32,7 @@ const (
 	switchPacket // the last that does not use that
 	pingPacket   // of Finalize; its pong shows that all before it has arrived
 	pongPacket
-	disagreePacket // tells a rank in Finalize which collective the sender has called instead
+	disagreePacket // tells a rank in Finalize or Win.Free which collective the sender has called instead
 	monitorPacket  // of the deadlock monitor at rank 0
 )
 

@@ -26,12 +26,12 @@ func withSenders(s stall.Status, label string) stall.Status {
 func (p *process) watch(e *engine) {
 	status := func() stall.Status {
 		s := withSenders(e.status(), "")
-		e.locked(func() { s.Finalizing = e.final.begun })
+		e.locked(func() { s.Finalizing, s.Closing = e.final.begun, e.final.closing > 0 })
 		return s
 	}
 	release := func() {
 		p.released.Store(true)
-		e.locked(func() { e.fail(e.errorf(ErrDeadlock, "Finalize cannot complete, because the job is deadlocked")) })
+		e.locked(func() { e.fail(e.errorf(ErrDeadlock, "the call cannot complete, because the job is deadlocked")) })
 	}
 	e.relay = &relay{engine: e, status: status, release: release, answers: make(chan stall.Status, 1)}
 	if socket, err := inherited(stall.Variable); err == nil {

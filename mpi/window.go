@@ -146,7 +146,7 @@ func (w *Win[T]) Free() error {
 	if e.unlock(); err != nil {
 		return err
 	}
-	if err := w.comm.synchronise(winFreeCall).run(); err != nil {
+	if err := e.whileClosing(func() error { return w.comm.synchronise(winFreeCall).run() }); err != nil {
 		return err
 	}
 	e.locked(func() { w.release(e) })

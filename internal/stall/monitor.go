@@ -32,6 +32,8 @@ type Status struct {
 	// Finalizing says that the rank is a process that waits in Finalize. If that call
 	// was deferred, the process may hold an error that it can print only afterwards.
 	Finalizing bool
+	// Closing is the same for another collective that programs defer, which frees a window or closes a file.
+	Closing bool
 	// Stamp changes with all that the rank does.
 	Stamp          uint64
 	Sent, Received uint64 // packets
@@ -57,7 +59,7 @@ type Finding struct {
 	Report string
 	// Fatal says that the job must end. It is the monitor's last finding.
 	Fatal bool
-	// Finalizing lists the ranks that are to be released from Finalize first, in order.
+	// Finalizing lists the ranks that are to be released first, from Finalize or a closing call, in order.
 	Finalizing []int
 }
 
@@ -134,7 +136,7 @@ func (m *Monitor) judge() (finding Finding, ok bool) {
 	}
 	finding = Finding{Report: Report(all), Fatal: true}
 	for rank, s := range all {
-		if s.Finalizing {
+		if s.Finalizing || s.Closing {
 			finding.Finalizing = append(finding.Finalizing, rank)
 		}
 	}

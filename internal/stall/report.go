@@ -41,8 +41,12 @@ func Report(all []Status) string {
 // warning describes a stall from which some rank may resume.
 func warning(all []Status) string {
 	heading := fmt.Sprintf("possible deadlock: all %d ranks have been blocked for %v s, and no message is on its way", len(all), WarnAfter.Seconds())
+	report := describe(heading, all)
+	if rank := slices.IndexFunc(all, func(s Status) bool { return s.Finalizing || s.Closing }); rank >= 0 {
+		report += fmt.Sprintf("\nif rank %d deferred its call, it may have failed: print its error before that call runs", rank)
+	}
 	return fmt.Sprintf("%s\nthe job goes on, because %s; to silence this report, %s",
-		describe(heading, all), all[slices.IndexFunc(all, mayResume)].MayResume, checkOff)
+		report, all[slices.IndexFunc(all, mayResume)].MayResume, checkOff)
 }
 
 func describe(heading string, all []Status) string {

@@ -146,7 +146,34 @@ func receiveFromOther(world *mpi.Comm) error {
 	return err
 }
 
+// failingPast is a role whose rank 1 returns an error past a deferred collective too, which open returns.
+func failingPast(open func(world *mpi.Comm) (closing, more func() error)) func(*mpi.Comm) {
+	return failing(-1, func(world *mpi.Comm) error {
+		closing, more := open(world)
+		defer closing() //nolint:errcheck // as a careless program does
+		if world.Rank() == 1 {
+			return errOwn
+		}
+		return more()
+	})
+}
+
 var failingRoles = map[string]func(*mpi.Comm){
+	"fails-past-free": failingPast(func(world *mpi.Comm) (closing, more func() error) {
+		win, err := mpi.WinAllocate[int](world, 1)
+		check(err)
+		return win.Free, func() error { return receiveFromOther(world) }
+	}),
+	"fails-before-fence": failingPast(func(world *mpi.Comm) (closing, more func() error) {
+		win, err := mpi.WinAllocate[int](world, 1)
+		check(err)
+		return win.Free, func() error { return win.Fence(0) }
+	}),
+	"fails-past-close": failingPast(func(world *mpi.Comm) (closing, more func() error) {
+		file, err := mpi.OpenFile(world, os.DevNull, os.O_WRONLY, 0)
+		check(err)
+		return file.Close, func() error { return mpi.Barrier(world) }
+	}),
 	"fails-before-send":    failing(1, receiveFromOther),
 	"first-fails":          failing(0, receiveFromOther),
 	"fails-before-barrier": failing(1, mpi.Barrier),
