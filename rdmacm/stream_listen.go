@@ -63,11 +63,12 @@ func (l *StreamListener) takeRequests() {
 		if err == nil {
 			err = id.openDevice(l.open)
 		}
-		if err != nil { // only the client hears of it, because servers take any error from Accept for the listener's end
+		switch {
+		case err != nil: // only the client hears of it, because servers take any error from Accept for the listener's end
 			c.refuse(err)
-		} else if l.takePlace() {
+		case l.takePlace():
 			l.working.Go(func() { l.admit(c) })
-		} else {
+		default:
 			c.refuse(net.ErrClosed)
 		}
 	}

@@ -1,6 +1,6 @@
 // Hcactl looks at and steers a running hcad.
 //
-//	hcactl devices|qps|mrs|cqs|errors [--json]
+//	hcactl devices|qps|mrs|cqs|listeners|errors [--json]
 //	hcactl topology [--svg]
 //	hcactl route FROM TO
 //	hcactl top
@@ -9,6 +9,7 @@
 package main
 
 import (
+	"context"
 	"io"
 	"strconv"
 
@@ -42,6 +43,10 @@ is locked, and only as far as the owner's "ulimit -l" allows.`,
 			func(r *ctl.Report) []ctl.MRReport { return r.MRs }, show.MRs),
 		listCommand(socket, "cqs", "List completion queues", "",
 			func(r *ctl.Report) []ctl.CQReport { return r.CQs }, show.CQs),
+		tableCommand(socket, "listeners", "List rdma_cm listeners",
+			`SPACE is the port space. WAITING counts the requests that the listener has neither
+accepted nor rejected.`,
+			ctl.Listeners, show.Listeners),
 		listCommand(socket, "errors", "List the latest explanations, oldest first",
 			`KIND is call for a call that failed, qp for a queue pair that failed, drop for a
 packet that was dropped, cm for a connection that failed, and client for trouble
@@ -55,17 +60,25 @@ with a process.`,
 
 // listCommand returns a command that prints one part of the daemon's report.
 func listCommand[Row any](socket *string, name, short, legend string, part func(*ctl.Report) []Row, table func([]Row) string) *cobra.Command {
+	return tableCommand(socket, name, short, legend, func(ctx context.Context, path string) ([]Row, error) {
+		report, err := ctl.Inspect(ctx, path)
+		return part(report), err
+	}, table)
+}
+
+// tableCommand returns a command that fetches rows from the daemon, and prints them as a table or as JSON.
+func tableCommand[Row any](socket *string, name, short, legend string, fetch func(context.Context, string) ([]Row, error), table func([]Row) string) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Long: short + ".\n\n" + legend, Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object a line")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		report, err := ctl.Inspect(cmd.Context(), *socket)
+		rows, err := fetch(cmd.Context(), *socket)
 		if err != nil {
 			return err
 		}
 		var text string
 		if !*asJSON {
-			text = table(part(report))
-		} else if text, err = show.JSON(part(report)); err != nil {
+			text = table(rows)
+		} else if text, err = show.JSON(rows); err != nil {
 			return err
 		}
 		_, err = io.WriteString(cmd.OutOrStdout(), text)

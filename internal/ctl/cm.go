@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"context"
 	"net/netip"
 
 	"github.com/softhca/softhca/ib"
@@ -177,4 +178,21 @@ type CMEvent struct {
 	Destination CMDestination
 	Tag         uint32 // of a CMPost
 	CMLevel
+}
+
+// ListenerReport describes a listener of rdma_cm.
+type ListenerReport struct {
+	PID     int    `json:"pid"`
+	Host    string `json:"host,omitempty"`
+	Space   string `json:"space"` // "tcp" or "udp"
+	Address string `json:"address"`
+	Port    int    `json:"port"`
+	Waiting int    `json:"waiting"` // requests that it has neither accepted nor rejected
+}
+
+// Listeners asks the daemon at path for those of the caller's user. The daemon's own user and root see all.
+func Listeners(ctx context.Context, path string) ([]ListenerReport, error) {
+	var all []ListenerReport
+	err := Ask(ctx, path, OpListListeners, nil, &all)
+	return all, err
 }

@@ -86,6 +86,7 @@ const (
 	OpWatchMemory                  // WatchMemory, and a userfaultfd; Watching
 	OpMovePages                    // MovePages; nothing
 	OpTakeFindings                 // nothing; Blob, and a memory file that holds Findings as JSON
+	OpListListeners                // nothing; Blob, and a memory file that holds a list of ListenerReport as JSON
 	OpCMOpen                       // nothing; nothing, and a socket that gets a word whenever queue 0 stops being empty
 	OpCMNextEvent                  // Handle of a queue; CMEvent
 	OpCMCreate                     // CMCreate; Handle

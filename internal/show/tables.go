@@ -69,6 +69,15 @@ func CQs(cqs []ctl.CQReport) string {
 	return t.String()
 }
 
+// Listeners returns a table of rdma_cm listeners.
+func Listeners(listeners []ctl.ListenerReport) string {
+	t := newTable("PID HOST SPACE ADDRESS PORT WAITING")
+	for _, l := range listeners {
+		t.row(l.PID, l.Host, l.Space, l.Address, l.Port, l.Waiting)
+	}
+	return t.String()
+}
+
 // Errors returns a table of explanations, with their local times.
 func Errors(errors []ctl.ErrorReport) string {
 	t := newTable("TIME COUNT PID KIND QPN WHY")

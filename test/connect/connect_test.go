@@ -276,18 +276,18 @@ func TestMisuse(t *testing.T) {
 		connected, _ := w.connect()
 		_, badSpace := rdmacm.Listen(w.ctx, ":0", &rdmacm.Config{Socket: w.server.Socket, PortSpace: 9})
 		for words, err := range map[string]error{
-			"no queue pair":         bare.Connect(w.ctx, nil),
-			"needs RC":              createQP(bare, e.pd, verbs.UC),
-			"protection domain":     createQP(bare, nil, 0),
-			"has one already":       createQP(e.ID, e.pd, 0),
-			"must be a request":     e.Accept(w.ctx, nil),
-			"has not been answered": e.Reject(nil),
-			"must be connecting or connected":     e.Disconnect(w.ctx),
-			"InitiatorDepth 1000":   e.Connect(w.ctx, &rdmacm.ConnParam{InitiatorDepth: 1000}),
-			"RetryCount is -1":      e.Connect(w.ctx, &rdmacm.ConnParam{RetryCount: -1}),
-			"one attempt only":      connected.Connect(w.ctx, nil),
-			"multicast group":       w.resolve("239.1.2.3:7471").Connect(w.ctx, nil),
-			"must be TCP or UDP":    badSpace,
+			"no queue pair":                   bare.Connect(w.ctx, nil),
+			"needs RC":                        createQP(bare, e.pd, verbs.UC),
+			"protection domain":               createQP(bare, nil, 0),
+			"has one already":                 createQP(e.ID, e.pd, 0),
+			"must be a request":               e.Accept(w.ctx, nil),
+			"has not been answered":           e.Reject(nil),
+			"must be connecting or connected": e.Disconnect(w.ctx),
+			"InitiatorDepth 1000":             e.Connect(w.ctx, &rdmacm.ConnParam{InitiatorDepth: 1000}),
+			"RetryCount is -1":                e.Connect(w.ctx, &rdmacm.ConnParam{RetryCount: -1}),
+			"one attempt only":                connected.Connect(w.ctx, nil),
+			"multicast group":                 w.resolve("239.1.2.3:7471").Connect(w.ctx, nil),
+			"must be TCP or UDP":              badSpace,
 		} {
 			w.wantError(err, syscall.EINVAL, words)
 		}

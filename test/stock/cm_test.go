@@ -20,7 +20,8 @@ func TestConnectionManagerExamples(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			user := newUser(t)
 			server := start(t, user, c.server)
-			wantWords(t, succeed(t, dial(t, user, server, c.client+" "+loopback)), c.says)
+			awaitListener(t, user, server)
+			wantWords(t, succeed(t, start(t, user, c.client+" "+loopback)), c.says)
 			succeed(t, server)
 			wantCarried(t, user, c.bytes, c.bytes)
 		})

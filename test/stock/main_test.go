@@ -51,15 +51,12 @@ func succeed(t *testing.T, p *rig.Process) string {
 	return p.Written()
 }
 
-// dial runs an rdma_cm client to its end. Nothing shows when its server begins to listen, so it is run again while it is early.
-func dial(t *testing.T, user *rig.Account, server *rig.Process, line string) (client *rig.Process) {
+// awaitListener waits until a server listens through rdma_cm.
+func awaitListener(t *testing.T, user *rig.Account, server *rig.Process) {
 	t.Helper()
 	rig.Eventually(t, fmt.Sprint(server.Cmd, " to listen"), func() bool {
-		client = start(t, user, line)
-		client.AwaitExit()
-		return server.Exited() || !strings.Contains(client.Written(), "nothing listens")
+		return server.Exited() || rig.Run(t, user.Command(rig.Program(t, "cmd/hcactl"), "listeners", "--json")) != ""
 	})
-	return client
 }
 
 func wantWords(t *testing.T, text string, words ...string) {

@@ -86,7 +86,8 @@ func TestPerftestWithTheConnectionManager(t *testing.T) {
 			}
 			user := newUser(t)
 			server := start(t, user, line)
-			bytes := wantRows(t, succeed(t, dial(t, user, server, line+loopback)), size)
+			awaitListener(t, user, server)
+			bytes := wantRows(t, succeed(t, start(t, user, line+loopback)), size)
 			succeed(t, server)
 			wantServed(t, user, program, bytes)
 		})
