@@ -89,7 +89,7 @@ func FuzzPacketsFromANetwork(f *testing.F) {
 		p.fault = func(*frame) []*frame { return nil }
 		lkey, window, err := a.registry.Register(memreg.Region{Addr: base, Backing: base, Length: windowSize, PD: a.pd, Access: allRights})
 		must(t, err)
-		a.registry.Space().Adopt(lkey, a.mem[windowAt:][:windowSize])
+		a.registry.Space().Adopt(lkey, a.mem[windowAt:][:windowSize], false)
 		defer a.registry.Release(lkey, window)
 		defer a.registry.Withdraw(lkey)
 		_, readOnly := a.register(a.mem, ib.AccessRemoteRead)

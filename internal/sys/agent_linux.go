@@ -3,7 +3,6 @@ package sys
 import (
 	"errors"
 	"os"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -76,11 +75,10 @@ var errAgentSilent = errors.New("its process is gone or stopped, and this system
 
 // CopyByAgent is CopyAt through an agent. Once one has failed to answer, it is not asked again.
 func (fd FD) CopyByAgent(b []byte, addr uint64, write bool) error {
-	for part := range slices.Chunk(b, agentChunk) {
-		if err := fd.askAgent(part, addr, write); err != nil {
+	for done := 0; done < len(b); done += agentChunk {
+		if err := fd.askAgent(b[done:min(done+agentChunk, len(b))], addr+uint64(done), write); err != nil {
 			return err
 		}
-		addr += agentChunk
 	}
 	return nil
 }

@@ -79,9 +79,12 @@ func (fd FD) IsProcessMemory() bool {
 	}
 	// gVisor's shows none of that, so there it must do to have the name, on the same file system as this process's own.
 	own, err := openMem()
+	if err != nil {
+		return false
+	}
 	defer own.Close()
 	var ours, theirs unix.Stat_t
-	return err == nil && !own.looksLikeMem() && unix.Fstat(int(own), &ours) == nil && unix.Fstat(int(fd), &theirs) == nil &&
+	return !own.looksLikeMem() && unix.Fstat(int(own), &ours) == nil && unix.Fstat(int(fd), &theirs) == nil &&
 		theirs.Dev == ours.Dev && theirs.Mode == ours.Mode && strings.HasSuffix(fd.name(), "/mem")
 }
 

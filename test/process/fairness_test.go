@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/softhca/softhca/internal/ctl"
+	"github.com/softhca/softhca/internal/sys"
 	"github.com/softhca/softhca/verbs"
 )
 
@@ -130,7 +131,7 @@ func TestFloodOfControlCallsStarvesNobody(t *testing.T) {
 	})
 }
 
-func TestClientThatUnmapsARegionHarmsOnlyItsConnection(t *testing.T) {
+func TestClientThatUnmapsARegionHarmsNobodyElse(t *testing.T) {
 	t.Parallel()
 	onBothDaemons(t, func(t *testing.T, d *daemon, _ bool) {
 		r := newReceiver(openEnd(t, d.socket), false)
@@ -139,8 +140,11 @@ func TestClientThatUnmapsARegionHarmsOnlyItsConnection(t *testing.T) {
 		r.do(careless.qp, write)
 		careless.ask("unmap")
 		r.post(careless.qp, write)
-		if wc := r.wait(); wc.Err() == nil || careless.qp.Explain() == nil {
-			t.Errorf("a write to memory that is gone gave %v: %v", wc.Status, careless.qp.Explain())
+		// The region keeps its pages only where the daemon can hear that they are unmapped.
+		uffd, unwatched := sys.NewUserfaultfd()
+		uffd.Close()
+		if wc := r.wait(); (wc.Err() == nil) != (unwatched == nil) {
+			t.Errorf("a write to unmapped memory gave %v (%v), and userfaultfd gives %v", wc.Status, careless.qp.Explain(), unwatched)
 		}
 		wantProgress(t, r, d.socket)
 	})

@@ -18,8 +18,8 @@ void bad_pointers(void)
 	FAILS(ibv_rereg_mr(a.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, pages, 3 * page, 0), IBV_REREG_MR_ERR_CMD, EFAULT);
 	exchange(&a, &b);
 
-	// Memory that goes after its registration fails the request, and nothing else.
-	struct ibv_mr *mr = ibv_reg_mr(a.pd, pages, 2 * page, 0);
+	// On-demand memory that goes after its registration fails the request, and nothing else.
+	struct ibv_mr *mr = ibv_reg_mr(a.pd, pages, 2 * page, IBV_ACCESS_ON_DEMAND);
 	TRUE(mr);
 	OK(mprotect(pages, page, PROT_NONE));
 	post_receive(&b, 0, part(&b, 0, SIZE));
