@@ -48,6 +48,12 @@ func pageRange(addr, length uint64) (start, end uint64) {
 	return addr / page * page, (addr + length + page - 1) / page * page
 }
 
+// endsInLastPage reports whether the end of the region's pages is too large for an address.
+func (r Region) endsInLastPage() bool {
+	_, end := pageRange(r.Backing, r.Length)
+	return !r.implicit() && end < r.Backing+r.Length
+}
+
 func (p *Pages) whole() extent {
 	start, end := pageRange(p.region.Backing, p.region.Length)
 	return extent{start: start, end: end, at: start, home: start + p.shift}
@@ -204,7 +210,8 @@ func (p *Pages) copyExtents(process *Process, backing uint64, b []byte, write bo
 	return nil
 }
 
-var errLost = errors.New("its pages were unmapped while registered, and the system gave no way to keep their contents")
+var errLost = errors.New("its pages were unmapped while registered, and the system gave no way to keep their contents, " +
+	`as when "ulimit -v" leaves no room, or a Go program has no io_uring; deregister memory before freeing it`)
 
 // copy finds pages that are on the move. If they leave during an access to their old address, part of that
 // access has met empty pages, so all of it is made again.

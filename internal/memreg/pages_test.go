@@ -4,9 +4,11 @@ package memreg_test
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/softhca/softhca/ib"
@@ -72,4 +74,13 @@ func FuzzMoves(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The end of its pages would be 0, and no extent would hold them.
+func TestRegionInTheLastPageIsRefused(t *testing.T) {
+	const addr = 1<<64 - 100
+	_, _, err := newOwner(t, byFile(t)).Register(memreg.Region{Addr: addr, Backing: addr, Length: 50, PD: pd, Access: allRights})
+	if !errors.Is(err, syscall.EINVAL) {
+		t.Errorf("registering gives %v", err)
+	}
 }

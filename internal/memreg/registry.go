@@ -194,7 +194,7 @@ func (r *Registry) check(region Region) error {
 		return errs.Invalid("an implicit region, which is the whole address space, needs AccessOnDemand")
 	case region.Length > MaxRegionSize && !region.implicit():
 		return errs.Invalid("%d B is over the limit of %d B", region.Length, uint64(MaxRegionSize))
-	case region.Addr+region.Length < region.Addr || region.Backing+region.Length < region.Backing:
+	case region.Addr+region.Length < region.Addr || region.Backing+region.Length < region.Backing || region.endsInLastPage():
 		return errs.Invalid("%d B at %#x wrap round the address space", region.Length, region.Addr)
 	case (region.Addr-region.Backing)%uint64(os.Getpagesize()) != 0:
 		return errs.Invalid("IOVA %#x must have the same offset in its page as the memory, which is %#x",

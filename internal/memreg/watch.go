@@ -3,6 +3,7 @@ package memreg
 import (
 	"cmp"
 	"errors"
+	"os"
 	"slices"
 	"syscall"
 
@@ -75,6 +76,9 @@ func (w *Watch) Settled() bool {
 // Follow starts to watch the pages of a new MR, which its program has at home. held is the slot of the registry's
 // PinRing that holds them, plus 1.
 func (w *Watch) Follow(p *Pages, home uint64, held uint32) error {
+	if (home-p.region.Backing)%uint64(os.Getpagesize()) != 0 {
+		return errs.Invalid("%#x and %#x cannot be addresses of the same byte", home, p.region.Backing)
+	}
 	p.shift = home - p.region.Backing
 	if p.registry.pinRing != nil {
 		p.held = held
