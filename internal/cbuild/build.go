@@ -192,7 +192,9 @@ func (l library) build(work, original string) error {
 		os.Symlink(l.name+".1", filepath.Join(work, l.name))); err != nil {
 		return err
 	}
-	return link(work, l.name+".1", slices.Concat(sourcesIn(l.sources), sourcesIn("common"), []string{"stubs.c", "-Wl,--version-script=versions", "-Wl,-Bsymbolic", "-pthread"}, l.needs)...)
+	// It is never unloaded, since freeing the memory of an MR that was left open calls into it.
+	flags := []string{"stubs.c", "-Wl,--version-script=versions", "-Wl,-Bsymbolic", "-Wl,-z,nodelete", "-pthread"}
+	return link(work, l.name+".1", slices.Concat(sourcesIn(l.sources), sourcesIn("common"), flags, l.needs)...)
 }
 
 func sourcesIn(dir string) []string {

@@ -73,6 +73,25 @@ func TestStaleRegistrationIsExplainedOnce(t *testing.T) {
 	wantPass(t, hcadExec(t, "--strict", "--waive", "stale-registration", "--", program, "free"))
 }
 
+func TestPinningAfterDlclose(t *testing.T) {
+	begin(t)
+	plugin := compile(t, "special/plugin", "-shared", "-fPIC")
+	for _, name := range []string{"special/unload_data", "special/unload_verbs"} {
+		wantPass(t, sandboxed(t, hcadExec(t, "--", compile(t, name, "-ldl"), plugin)))
+	}
+}
+
+// The debugger lifts its breakpoints at each stop, and puts back the bytes that it saved before the calls were diverted.
+func TestBreakpointOnADivertedCall(t *testing.T) {
+	begin(t)
+	rig.NeedTools(t, "gdb")
+	words := []string{"--", "gdb", "-nx", "-batch"}
+	for _, command := range []string{"set breakpoint pending on", "break munmap", "ignore 1 1000000", "tbreak main", "run", "delete", "continue"} {
+		words = append(words, "-ex", command)
+	}
+	wantPass(t, hcadExec(t, append(words, "--args", compile(t, "special/stale"), "unused")...))
+}
+
 // asRoot returns "hcad exec" of a program, behind another command.
 func asRoot(t *testing.T, program string, before ...string) *exec.Cmd {
 	t.Helper()

@@ -6,7 +6,9 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <gnu/lib-names.h>
+#include <link.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "private.h"
 
@@ -66,6 +68,11 @@ static bool is_diverted(const unsigned char *code)
 	// A jump, or the movabs into rax or r11 that comes before one.
 	return code[0] == 0xe9 || memcmp(code, "\xff\x25", 2) == 0 || memcmp(code, "\x48\xb8", 2) == 0 || memcmp(code, "\x49\xbb", 2) == 0;
 }
+
+static bool has_breakpoint(const unsigned char *code) { return memchr(code, 0xcc, 5); } // int3, where the short jump would go
+
+// mov $SYS_munmap, %eax; syscall; cmp $-4095, %rax; jae .+3; ret
+static const unsigned char munmap_code[] = {0xb8, SYS_munmap, 0, 0, 0, 0x0f, 0x05, 0x48, 0x3d, 0x01, 0xf0, 0xff, 0xff, 0x73, 0x01, 0xc3};
 #else
 static size_t encode_jump(unsigned char *code, uintptr_t from, uintptr_t to)
 {
@@ -88,6 +95,11 @@ static bool is_diverted(const unsigned char *code)
 			return true;
 	return (words[0] & 0xfc000000) == 0x14000000;
 }
+
+static bool has_breakpoint(const unsigned char *code) { return (*(const uint32_t *)code & 0xffe0001f) == 0xd4200000; } // brk
+
+// mov x8, #SYS_munmap; svc #0; cmn x0, #4095; b.cs .+8; ret
+static const uint32_t munmap_code[] = {0xd2800008 | SYS_munmap << 5, 0xd4000001, 0xb13ffc1f, 0x54000042, 0xd65f03c0};
 #endif
 
 static bool overwrite(unsigned char *code, const unsigned char *jump, size_t size)
@@ -112,7 +124,30 @@ static const char *why_unpinned;
 
 const char *softhca_why_unpinned(void) { return why_unpinned; }
 
-__attribute__((constructor)) static void divert(void)
+static void divert(unsigned char *code, void *replacement)
+{
+	unsigned char jump[LONGEST_JUMP];
+	// When the debugger put back the byte that it has saved, the jump would become another instruction.
+	if (has_breakpoint(code))
+		why_unpinned = "a debugger had a breakpoint on one of the C library's memory calls before the program started";
+	else if (!overwrite(code, jump, encode_jump(jump, (uintptr_t)code, (uintptr_t)replacement)))
+		why_unpinned = "the system's security policy keeps the process from changing its own code";
+}
+
+// dlclose uses the dynamic loader's own munmap, which has no symbol, and so is found by its instructions.
+static unsigned char *find_loaders_munmap(void)
+{
+	const char *base = (const char *)getauxval(AT_BASE);
+	const ElfW(Ehdr) *header = (const void *)base;
+	for (int i = 0; header && i < header->e_phnum; i++) {
+		const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(base + header->e_phoff) + i;
+		if (segment->p_type == PT_LOAD && segment->p_flags == (PF_R | PF_X))
+			return memmem(base + segment->p_vaddr, segment->p_filesz, munmap_code, sizeof munmap_code);
+	}
+	return NULL;
+}
+
+__attribute__((constructor)) static void divert_all(void)
 {
 	static const struct {
 		const char *name;
@@ -125,11 +160,14 @@ __attribute__((constructor)) static void divert(void)
 	// By name alone, a sanitizer's wrappers would be found, which the C library itself does not call.
 	void *libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
 	for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
-		unsigned char jump[LONGEST_JUMP], *code = libc ? dlsym(libc, calls[i].name) : NULL;
+		unsigned char *code = libc ? dlsym(libc, calls[i].name) : NULL;
 		if (!code)
 			why_unpinned = "the program's C library is not glibc";
-		else if (!is_diverted(code) && !overwrite(code, jump, encode_jump(jump, (uintptr_t)code, (uintptr_t)calls[i].replacement)))
-			why_unpinned = "the system's security policy keeps the process from changing its own code";
+		else if (!is_diverted(code))
+			divert(code, calls[i].replacement);
 	}
+	unsigned char *loaders_munmap = find_loaders_munmap();
+	if (loaders_munmap)
+		divert(loaders_munmap, new_munmap);
 	errno = saved;
 }
