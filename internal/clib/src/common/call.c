@@ -1,6 +1,7 @@
 // One request and its reply.
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -91,21 +92,46 @@ static int receive_reply(struct connection *c, const struct call *call, char wor
 	return (int)header.code;
 }
 
+// On Linux a call is one system call, which no handler runs inside. Here a handler that unmapped registered pages would wait
+// for the connection that its own thread holds. Faults stay unblocked, since the kernel ends a process that blocks one.
+static void block_signals(sigset_t *before)
+{
+	static const int faults[] = {SIGSEGV, SIGBUS, SIGSYS, SIGTRAP};
+	sigset_t blocked;
+	sigfillset(&blocked);
+	for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+		sigdelset(&blocked, faults[i]);
+	pthread_sigmask(SIG_BLOCK, &blocked, before);
+}
+
+// A program that waits for a stopped daemon must still answer Ctrl-C.
+static void unblock_signals_if_slow(const struct connection *c, const sigset_t *before)
+{
+	enum { PATIENCE_MS = 2000 };
+	if (poll(&(struct pollfd){.fd = c->fd, .events = POLLIN}, 1, PATIENCE_MS) == 0)
+		pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 int hca_call(struct connection *c, const struct call *call)
 {
 	char own_words[MAX_WORDS], *words = call->words ? call->words : own_words;
 	int error;
 	NO_CANCELLATION;
+	sigset_t signals;
+	block_signals(&signals);
 	pthread_mutex_lock(&c->mutex);
 	if (!++c->last_id)
 		c->last_id++;
-	if (c->fd < 0)
+	if (c->fd < 0) {
 		error = lose(c, words, "the device was opened before a fork, and is the parent's; open it anew");
-	else if ((error = send_request(c, c->last_id, call)) && error != EPIPE && error != ECONNRESET)
+	} else if ((error = send_request(c, c->last_id, call)) && error != EPIPE && error != ECONNRESET) {
 		snprintf(words, MAX_WORDS, "%s", strerror(error));
-	else
+	} else {
+		unblock_signals_if_slow(c, &signals);
 		error = receive_reply(c, call, words);
+	}
 	pthread_mutex_unlock(&c->mutex);
+	pthread_sigmask(SIG_SETMASK, &signals, NULL);
 	if (error && call->verb)
 		hca_refuse(c, call->verb, error, "%s", words);
 	if (error)

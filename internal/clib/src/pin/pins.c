@@ -21,11 +21,19 @@ static uint64_t holders_signals;
 static int mapping_calls; // in progress
 static bool mapping_calls_held;
 
-// Signals are blocked meanwhile, since a handler may call mprotect or munmap.
-static void lock_pins(void)
+static uint64_t block_signals(void)
 {
 	uint64_t all = ~0ULL, before = 0;
 	KERNEL(SYS_rt_sigprocmask, SIG_BLOCK, (long)&all, (long)&before, sizeof all);
+	return before;
+}
+
+static void restore_signals(uint64_t before) { KERNEL(SYS_rt_sigprocmask, SIG_SETMASK, (long)&before, 0, sizeof before); }
+
+// Signals are blocked meanwhile, since a handler may call mprotect or munmap.
+static void lock_pins(void)
+{
+	uint64_t before = block_signals();
 	int unheld = 0;
 	if (!__atomic_compare_exchange_n(&lock_word, &unheld, 1, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
 		while (__atomic_exchange_n(&lock_word, 2, __ATOMIC_ACQUIRE))
@@ -38,7 +46,7 @@ void unlock_pins(void)
 	uint64_t before = holders_signals;
 	if (__atomic_exchange_n(&lock_word, 0, __ATOMIC_RELEASE) == 2)
 		KERNEL(SYS_futex, (long)&lock_word, FUTEX_WAKE_PRIVATE, 1);
-	KERNEL(SYS_rt_sigprocmask, SIG_SETMASK, (long)&before, 0, sizeof before);
+	restore_signals(before);
 }
 
 bool anything_pinned(void) { return __atomic_load_n(&pins, __ATOMIC_RELAXED); }
@@ -59,6 +67,10 @@ bool lock_if_pinned(struct range r)
 
 long mapping_call(long number, const long args[6])
 {
+	if (!anything_pinned())
+		return kernel_call(number, args);
+	// A handler that ran while the call is counted could wait for it, or never return to it.
+	uint64_t before = block_signals();
 	for (;;) {
 		__atomic_add_fetch(&mapping_calls, 1, __ATOMIC_SEQ_CST);
 		if (!__atomic_load_n(&mapping_calls_held, __ATOMIC_SEQ_CST) || !is_owner())
@@ -69,6 +81,7 @@ long mapping_call(long number, const long args[6])
 	}
 	long result = kernel_call(number, args);
 	__atomic_sub_fetch(&mapping_calls, 1, __ATOMIC_SEQ_CST);
+	restore_signals(before);
 	return result;
 }
 
