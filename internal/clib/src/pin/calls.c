@@ -9,6 +9,25 @@ static struct range pages(uintptr_t addr, size_t length)
 	return addr == page_down(addr) && addr + length < -page_size() ? (struct range){addr, page_up(addr + length)} : (struct range){0, 0};
 }
 
+// Only a shared page can be mapped a second time.
+static bool is_shared(uintptr_t page)
+{
+	long again = KERNEL(SYS_mremap, page, 0, page_size(), MREMAP_MAYMOVE);
+	if (!failed(again))
+		KERNEL(SYS_munmap, again, page_size());
+	return !failed(again);
+}
+
+// probe_mapping describes the start of r without /proc, as when descriptors have run out. Nothing says where a mapping ends,
+// so a shared page is taken for a whole one, and private pages for those of a file, which are copied.
+static struct mapping probe_mapping(struct range r)
+{
+	struct mapping m = {.range = {r.start, r.start + page_size()}, .inode = 1, .shared = is_shared(r.start)};
+	while (!m.shared && m.range.end < r.end && !is_shared(m.range.end))
+		m.range.end += page_size();
+	return m;
+}
+
 // next_part gives the first part of rest that has pinned pages and lies in one mapping, and cuts it off rest.
 static bool next_part(struct range *rest, struct range *part, struct mapping *m)
 {
@@ -16,9 +35,8 @@ static bool next_part(struct range *rest, struct range *part, struct mapping *m)
 	if (!p)
 		return false;
 	*part = (struct range){common(p->range, *rest).start, rest->end};
-	// Without /proc, as when descriptors have run out, the pages are taken for those of a file, and copied.
 	if (!find_mapping(part->start, m) || m->range.start >= rest->end)
-		*m = (struct mapping){.range = *part, .inode = 1};
+		*m = probe_mapping(common(p->range, *rest));
 	*part = common(*part, m->range);
 	rest->start = part->end;
 	return true;

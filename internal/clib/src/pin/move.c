@@ -86,15 +86,27 @@ static void shift(struct piece *p, uintptr_t distance)
 	tree_insert(p);
 }
 
+// map_unlocked is an anonymous mmap that escapes mlockall(MCL_FUTURE), which would fill it and count it against "ulimit -l".
+static long map_unlocked(uintptr_t hint, size_t size, long rights, long flags)
+{
+	long first = KERNEL(SYS_mmap, hint, page_size(), rights, flags | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	if (failed(first))
+		return first;
+	KERNEL(SYS_munlock, first, page_size());
+	long grown = KERNEL(SYS_mremap, first, page_size(), size, MREMAP_MAYMOVE);
+	if (failed(grown))
+		KERNEL(SYS_munmap, first, page_size());
+	return grown;
+}
+
 // reserve maps size bytes that fault for every access, even one through /proc/self/mem: they lie past the end of their file.
 static long reserve(size_t size)
 {
-	long page = KERNEL(SYS_mmap, 0, page_size(), PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-	if (failed(page))
-		return page;
-	long grown = KERNEL(SYS_mremap, page, page_size(), page_size() + size, MREMAP_MAYMOVE);
-	KERNEL(SYS_munmap, failed(grown) ? page : grown, page_size());
-	return failed(grown) ? grown : grown + (long)page_size();
+	long file = map_unlocked(0, page_size() + size, PROT_NONE, MAP_SHARED);
+	if (failed(file))
+		return file;
+	KERNEL(SYS_munmap, file, page_size());
+	return file + (long)page_size();
 }
 
 // reserve_at replaces whatever is at to with such a mapping.
@@ -117,7 +129,7 @@ static long find_room(size_t size, struct range doomed)
 	static uintptr_t used;
 	const uintptr_t hints[] = {far + used % far, doomed.end, doomed.start - size};
 	for (size_t i = 0; i < sizeof hints / sizeof *hints; i++) {
-		long room = KERNEL(SYS_mmap, hints[i], size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+		long room = map_unlocked(hints[i], size, PROT_READ | PROT_WRITE, MAP_PRIVATE);
 		if (failed(room))
 			return room;
 		if (is_empty(common(doomed, (struct range){room, room + size}))) {
@@ -172,6 +184,13 @@ static void open_up(uintptr_t room, size_t size)
 	KERNEL(SYS_madvise, room, size, MADV_DONTFORK);
 }
 
+// Each move makes a mapping, of which a process may have only about 65,000. Copies that lie side by side share one.
+static bool is_better_copied(size_t size)
+{
+	enum { MOST_MOVES = 1024, SMALL = 1 << 20 };
+	return size <= SMALL && tree_count_aside() >= MOST_MOVES;
+}
+
 // keep puts a run's pages, or room for a copy of them, at *room, and returns the step that the daemon must hear of.
 static uint8_t keep(const struct run *run, const struct mapping *m, struct range doomed, bool by_copy, long *room)
 {
@@ -179,7 +198,7 @@ static uint8_t keep(const struct run *run, const struct mapping *m, struct range
 	*room = find_room(size, doomed);
 	if (failed(*room))
 		return CTL_MOVE_LOST;
-	if (by_copy || (!m->shared && m->inode))
+	if (by_copy || (!m->shared && (m->inode || is_better_copied(size))))
 		return CTL_MOVE_BY_COPY;
 	if (m->shared ? map_again(run, *room) : move_private(run, *room))
 		return CTL_MOVE_MADE;
@@ -238,9 +257,14 @@ void alias(struct range r)
 
 long remap_pinned(struct range r, size_t new_size, long flags, const uintptr_t *to, uint8_t taker)
 {
+	// If the target were left free, the kernel could put the reservation partly there, and mremap refuses an overlap.
+	bool claimed = to && !failed(KERNEL(SYS_mmap, *to, new_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1));
 	long room = to ? reserve_at(*to, new_size) : reserve(new_size);
-	if (failed(room))
+	if (failed(room)) {
+		if (claimed)
+			KERNEL(SYS_munmap, *to, new_size); // as an mremap that fails for want of memory leaves it
 		return room;
+	}
 	struct run run = {.range = r};
 	for (struct piece *p; (p = tree_first(r));)
 		join_run(&run, p, r);

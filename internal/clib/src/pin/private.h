@@ -74,6 +74,7 @@ void tree_insert(struct piece *p);
 void tree_remove(struct piece *p);
 // tree_first returns the piece that starts first, of those that overlap r.
 struct piece *tree_first(struct range r);
+size_t tree_count_aside(void);
 void tree_clear(void);
 
 // pins.c. The lock guards the tree, the pins and all moves.

@@ -2,6 +2,7 @@
 #include "private.h"
 
 static struct piece *root;
+static size_t aside; // a piece changes state only while it is out of the tree
 
 // Records lie at even steps, and this mixing makes their addresses as good as random.
 static uint64_t priority(const struct piece *p)
@@ -64,9 +65,16 @@ void tree_insert(struct piece *p)
 	split(root, p, &low, &high);
 	p->left = p->right = NULL;
 	root = join(join(low, updated(p)), high);
+	aside += p->state == ASIDE;
 }
 
-void tree_remove(struct piece *p) { root = without(root, p); }
+void tree_remove(struct piece *p)
+{
+	root = without(root, p);
+	aside -= p->state == ASIDE;
+}
+
+size_t tree_count_aside(void) { return aside; }
 
 struct piece *tree_first(struct range r)
 {
@@ -83,4 +91,8 @@ struct piece *tree_first(struct range r)
 	return NULL;
 }
 
-void tree_clear(void) { root = NULL; }
+void tree_clear(void)
+{
+	root = NULL;
+	aside = 0;
+}
