@@ -29,9 +29,12 @@ type Pages struct {
 	unexplained, explained bool
 
 	// These are for memory that a Watch follows.
-	watch *Watch
-	shift uint64 // from a backing to the address at which the program has that page
-	held  uint32 // the slot of the registry's PinRing that holds the pages, plus 1
+	watch  *Watch
+	shift  uint64 // from a backing to the address at which the program has that page
+	held   uint32 // the slot of the registry's PinRing that holds the pages, plus 1
+	cell   cell
+	atHome uint64 // how many bytes of its pages the program has
+	moved  bool   // by mremap
 }
 
 // extent is a run of an MR's pages that lie together.

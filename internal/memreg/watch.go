@@ -23,7 +23,7 @@ const maxWatchedRuns = 8192
 type Watch struct {
 	fd    sys.FD
 	guard *Guard // nil if the process is trusted not to block the daemon
-	pages map[*Pages]struct{}
+	homes homeIndex
 	// edges counts the MRs over each address: an edge's count holds from its address to the next edge's.
 	edges []edge
 	runs  int
@@ -36,7 +36,7 @@ type edge struct {
 
 // NewWatch takes over a userfaultfd that a client has passed.
 func NewWatch(fd sys.FD, guard *Guard) (*Watch, error) {
-	w := &Watch{fd: fd, guard: guard, pages: map[*Pages]struct{}{}}
+	w := &Watch{fd: fd, guard: guard}
 	if !fd.IsUserfaultfd() {
 		w.Close()
 		return nil, errs.Invalid("the descriptor that was passed is not a userfaultfd")
@@ -90,24 +90,17 @@ func (w *Watch) Follow(p *Pages, home uint64, held uint32) error {
 	if err := w.call(func() error { return w.fd.WatchRange(start, end-start) }); err != nil {
 		return err
 	}
-	p.watch, w.pages[p] = w, struct{}{}
+	p.watch, p.atHome = w, end-start
+	w.homes.file(p, start, end)
 	w.cover(start, end, 1)
 	return nil
 }
 
 func (w *Watch) remove(p *Pages) {
-	delete(w.pages, p)
+	w.homes.file(p, 0, 0)
 	for _, e := range p.homes() {
 		w.cover(e.home, e.home+e.end-e.start, -1)
 	}
-}
-
-// homes returns the extents that the program has.
-func (p *Pages) homes() []extent {
-	if p.extents == nil {
-		return []extent{p.whole()}
-	}
-	return slices.DeleteFunc(slices.Clone(p.extents), func(e extent) bool { return e.home == 0 })
 }
 
 func (w *Watch) search(addr uint64) (int, bool) {
@@ -174,11 +167,8 @@ func (w *Watch) Update() error {
 	}
 	change := <-changes
 	var left, entered []extent
-	for p := range w.pages {
-		if all := p.whole(); p.extents == nil && (all.home >= change.End || all.home+all.end-all.start <= change.Start) {
-			continue
-		}
-		for _, e := range p.homes() {
+	for _, p := range w.homes.near(change.Start, change.End) {
+		for _, e := range p.homesIn(change.Start, change.End) {
 			from, to := max(e.home, change.Start), min(e.home+e.end-e.start, change.End)
 			if from >= to || change.Kind == sys.Discarded && p.shift != 0 {
 				continue // discarding shared pages only drops them from one mapping
@@ -191,6 +181,7 @@ func (w *Watch) Update() error {
 				}
 			})
 		}
+		w.homes.refile(p)
 	}
 	for _, e := range entered {
 		w.cover(e.home, e.home+e.end-e.start, 1)
@@ -206,12 +197,16 @@ func (p *Pages) follow(e *extent, change sys.MappingChange) {
 	switch change.Kind {
 	case sys.Moved:
 		e.home += change.To - change.Start
+		p.moved = true
 	case sys.Discarded:
 		e.home = 0
 		p.markTaken(e, "madvise")
 	case sys.Unmapped:
 		e.home = 0
 		p.markTaken(e, "munmap, or another call that unmaps")
+	}
+	if e.home == 0 {
+		p.atHome -= e.end - e.start
 	}
 	if p.shift == 0 { // else the daemon has a mapping of its own
 		e.at = e.home

@@ -153,3 +153,15 @@ func TestRegionsAreNotTakenForEarlierOnesAtTheirAddress(t *testing.T) {
 		})
 	}
 }
+
+func TestPagesAreSetAsideOneAtATime(t *testing.T) {
+	onEachKind(t, func(w *world, flags int) {
+		b := w.mapAt(nil, 5*page, flags, old)
+		mr := w.register(b)
+		for _, i := range []int{2, 4, 0, 3, 1} {
+			taken := w.mapAt(b[i*page:], page, unix.MAP_PRIVATE, later)
+			w.wantPages(mr, i*page)
+			w.want("the later mapping", taken, later)
+		}
+	})
+}
