@@ -1,6 +1,10 @@
 package mpi
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/softhca/softhca/verbs"
+)
 
 // call names a collective.
 type call uint8
@@ -87,10 +91,21 @@ func (e *engine) disagree(p *peer, theirs, own uint32) {
 		p.rank, agreement(theirs), e.rank, agreement(own), remedy)
 	if c := agreement(theirs).call(); (c == finalizeCall || c == winFreeCall) && e.err == nil {
 		// A deferred call may stand between that rank and printing its own error, so that rank is to end first.
-		e.put(p, &header{kind: disagreePacket, tag: int32(theirs), check: own}, nil)
+		e.putLast(p, &header{kind: disagreePacket, tag: int32(theirs), check: own})
 		why = peerLost{error: why}
 	}
 	e.fail(why)
+}
+
+// putLast sends a failing rank's last packet to a peer that it has heard from. It cannot wait for the connection to be ready.
+func (e *engine) putLast(p *peer, h *header) {
+	if p.state == connected {
+		e.put(p, h, nil)
+		return
+	}
+	for _, qp := range p.joining {
+		_, _ = qp.PostSend(verbs.SendWR{Opcode: verbs.OpSend, Inline: bytesAt(h)}) // an attempt that gave way takes nothing
+	}
 }
 
 // leftOver is the error for a collective's message that is still there at Finalize. It

@@ -181,7 +181,7 @@ func tune(qp *verbs.QP, local bool) error {
 func (e *engine) createQP(id *rdmacm.ID, p *peer) (*verbs.QP, error) {
 	qp, err := id.CreateQP(e.pd, e.qpAttr())
 	if err == nil {
-		e.locked(func() { e.byQPN[qp.Num()] = p })
+		e.locked(func() { e.byQPN[qp.Num()], p.joining = p, append(p.joining, qp) })
 	}
 	return qp, err
 }

@@ -23,6 +23,8 @@ type peer struct {
 	local bool // it uses the same daemon
 	ward  bool // this rank checks that its host is there
 	qp    *verbs.QP
+	// joining has the QPs of attempts to connect. A packet may arrive on one before the rank has seen that attempt succeed.
+	joining []*verbs.QP
 
 	posted, signaled, completed uint64 // work requests
 	eagerLimit                  int

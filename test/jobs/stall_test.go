@@ -178,6 +178,7 @@ var failingRoles = map[string]func(*mpi.Comm){
 	"first-fails":          failing(0, receiveFromOther),
 	"fails-before-barrier": failing(1, mpi.Barrier),
 	"fails-before-bcast":   failing(1, func(world *mpi.Comm) error { return mpi.Bcast(world, []int{0}, 1) }),
+	"fails-before-gather":  failing(1, func(world *mpi.Comm) error { return mpi.Gather(world, []int{0}, []int{0, 0}, 0) }),
 	"fails-before-receive": failing(1, func(world *mpi.Comm) error { return mpi.Send(world, make([]byte, 1<<20), 1, 7) }),
 	"fails-with-request": failing(1, func(world *mpi.Comm) error {
 		mpi.Irecv(world, []int{0}, 1, 7)
