@@ -210,7 +210,7 @@ func (id *cmID) offer(now time.Duration, request *ctl.CMOffer, step func(time.Du
 			p.SRQ = id.qp.srq != nil
 			err = step(now, p)
 		}
-	case s.adapter.qps[p.QPN] != nil && s.adapter.qps[p.QPN].client.user != s.user: // whose connection would look stale
+	case s.adapter.qps[p.QPN] != nil && s.adapter.qps[p.QPN].client.user != s.user && !s.owns(s.adapter.qps[p.QPN].client): // whose connection would look stale
 		err = errs.Invalid("qp %v is not yours", p.QPN)
 	default:
 		err = step(now, p)
@@ -231,7 +231,7 @@ func (id *cmID) tie(num ib.QPN) error {
 	}
 	q := s.adapter.qps[num]
 	switch {
-	case q == nil || q.client.user != s.user || q.client.pid != s.peer.PID:
+	case q == nil || !s.owns(q.client):
 		return errs.Invalid("it has no queue pair, or that has been closed; make one for this identifier first")
 	case q.kind != want:
 		return errs.Invalid("its queue pair is %v, and its port space needs %v", q.kind, want)

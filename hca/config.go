@@ -39,6 +39,9 @@ type Config struct {
 	NoDirect bool
 	// System lets every user connect, and keeps them apart. It implies NoDirect.
 	System bool
+	// Descendants lets in the processes that descend from this one even after they have changed user, as servers
+	// that start as root do. They are kept apart as with System. It applies only with the default Socket.
+	Descendants bool
 
 	// Listen makes the ports RoCEv2 ports, which use UDP port 4791. It has an entry for each: an
 	// address, an interface or a subnet. By default they are InfiniBand ports, and no network is used.

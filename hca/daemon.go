@@ -53,7 +53,7 @@ func start(given *Config) (d *Daemon, err error) {
 	if d.bell, err = sys.NewBell(); err != nil {
 		return nil, err
 	}
-	if d.listener, err = listen(cfg.Socket, cfg.System); err != nil {
+	if d.listener, err = listen(cfg.Socket, cfg.System, cfg.Descendants); err != nil {
 		d.bell.Close()
 		return nil, err
 	}

@@ -22,7 +22,7 @@ type listener struct {
 	private *scratch.Dir // made for it alone, or nil
 }
 
-func listen(path string, everyone bool) (_ *listener, err error) {
+func listen(path string, everyone, descendants bool) (_ *listener, err error) {
 	l := &listener{fd: sys.NoFD}
 	if everyone && path == "" {
 		return nil, errs.Invalid("a system-wide host needs a Socket that its users can reach")
@@ -33,7 +33,12 @@ func listen(path string, everyone bool) (_ *listener, err error) {
 		}
 		path = filepath.Join(l.private.Path(), "hcad.sock")
 	}
-	if err := l.claim(path, everyone); err != nil {
+	err = l.claim(path, everyone)
+	if err == nil && descendants && l.private != nil {
+		// File modes cannot tell a descendant, so that is left to the hello.
+		err = errors.Join(os.Chmod(l.path, 0o666), os.Chmod(l.private.Path(), 0o711))
+	}
+	if err != nil {
 		_ = l.close()
 		return nil, fmt.Errorf("cannot listen at %s: %w", path, err)
 	}

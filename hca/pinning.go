@@ -83,7 +83,7 @@ func (cl *client) findWatch(uffd sys.FD) (*processWatch, error) {
 		}
 	}
 	var guard *memreg.Guard
-	if a.config.System {
+	if !cl.mayStall() {
 		guard = cl.user.ownGuard()
 	}
 	watch, err := memreg.NewWatch(uffd, guard)

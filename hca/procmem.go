@@ -39,6 +39,9 @@ func (u *user) guardIsReady() error {
 	return u.guard.Ready()
 }
 
+// mayStall reports whether the client is trusted with ways to keep the daemon waiting, such as memory that a FUSE file backs.
+func (cl *client) mayStall() bool { return !cl.adapter.config.System && cl.user.isAdmin() }
+
 // passMemory takes the client's /proc/self/mem, or its agent. Unlike its pid, that keeps working whatever the process does to its identity.
 func (cl *client) passMemory(c *call, _ nothing) error {
 	if cl.processMemory != sys.NoFD {
@@ -51,8 +54,7 @@ func (cl *client) passMemory(c *call, _ nothing) error {
 	var process *memreg.Process
 	var refusal error
 	err := guard.Do(func() {
-		// An agent can keep the daemon waiting, which only the daemon's own user may do.
-		if !cl.adapter.config.System && !cl.byPID && passed[0].IsAgent() {
+		if cl.mayStall() && !cl.byPID && passed[0].IsAgent() {
 			process = memreg.ProcessByAgent(passed[0])
 		} else {
 			process, refusal = memreg.ProcessByFile(passed[0])
@@ -69,7 +71,7 @@ func (cl *client) passMemory(c *call, _ nothing) error {
 		return refusal
 	}
 	cl.processMemory = passed[0]
-	if cl.adapter.config.System {
+	if !cl.mayStall() {
 		process = process.Guarded(guard)
 	}
 	cl.registry.Reach(process)

@@ -138,7 +138,7 @@ func (s *session) hello(c *call, request ctl.Hello) error {
 		refusal = errs.New(syscall.EPROTONOSUPPORT,
 			"the daemon speaks protocol version %d, and this program version %d; build both from the same release of softhca",
 			ctl.Version, request.Version)
-	case !s.user.isAdmin() && !s.adapter.config.System:
+	case !s.mayConnect():
 		refusal = errs.New(syscall.EACCES, "this daemon serves only user %d; start your own hcad, or run that one with --system", os.Geteuid())
 	default:
 		s.greeted = true
@@ -147,6 +147,16 @@ func (s *session) hello(c *call, request ctl.Hello) error {
 	c.fail(refusal)
 	s.expel(refusal)
 	return nil
+}
+
+func (s *session) mayConnect() bool {
+	cfg := &s.adapter.config
+	return s.user.isAdmin() || cfg.System || cfg.Descendants && cfg.Socket == "" && sys.IsDescendant(s.peer.PID)
+}
+
+// owns reports whether a client is of the session's process. That may have changed user between its two connections.
+func (s *session) owns(cl *client) bool {
+	return cl.pid == s.peer.PID && (cl.user == s.user || !s.adapter.config.System)
 }
 
 // reply answers the call. Its result is always nil, for a handler to return.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"syscall"
 	"time"
 
@@ -53,7 +54,8 @@ func (d *daemon) start(o *options, socket string) (err error) {
 	}
 	d.Daemon, err = o.emulation.Start(hca.Config{
 		Socket: socket, Logger: d.log, NoDirect: !o.direct, System: o.system,
-		Listen: o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
+		Descendants: os.Geteuid() == 0, // only root's can change user; only "hcad exec" has the default socket
+		Listen:      o.listen, Allow: o.allow, Workers: int(o.workers), CMTimeout: o.cmTimeout,
 		Devices: int(o.devices), Ports: int(o.ports), MTU: int(o.mtu), PKeys: o.pkeys, Memlock: uint64(o.memlock),
 	})
 	if err != nil {

@@ -91,6 +91,8 @@ func connect(path string) (sys.FD, error) {
 		return sys.NoFD, err
 	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ECONNREFUSED):
 		return sys.NoFD, errs.New(err, "no daemon listens at %s%s", path, remedy(path))
+	case errors.Is(err, syscall.EACCES):
+		return sys.NoFD, errs.New(err, "the socket at %s is another user's (%v); start your own hcad, or run that one with --system", path, err)
 	case err != nil:
 		return sys.NoFD, fmt.Errorf("cannot connect to the daemon at %s: %w", path, err)
 	}

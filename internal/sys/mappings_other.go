@@ -24,3 +24,5 @@ func (FD) CopyByAgent([]byte, uint64, bool) error        { return ErrNotLinux }
 func AwaitLock(string) (func(), error)                   { return nil, ErrNotLinux }
 
 var ErrExecuteOnly = ErrNotLinux
+
+func IsDescendant(int) bool { return false }

@@ -112,6 +112,8 @@ static int greet(struct connection *c, const char *path, char why[MAX_WORDS])
 			? "none listens there, and the path comes from " CTL_SOCKET_VARIABLE "; start hcad there, correct or unset the variable, "
 			  "or run this program with \"hcad exec -- PROGRAM\""
 			: "none listens there; run this program with \"hcad exec -- PROGRAM\", start hcad, or set " CTL_SOCKET_VARIABLE);
+	} else if (error == EACCES) {
+		strcpy(why, "its socket is another user's; start your own hcad, or run that one with --system");
 	} else if (error) {
 		snprintf(why, MAX_WORDS, "%s", hca_strerror(error));
 	} else if (!trusted(c->fd, path)) {
