@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const leaseSignal = unix.SIGURG
+// leaseSignals both run the handler, since a program may lose either. os/signal can take the
+// handler from SIGURG and never touches SIGPROF, which Go in a C library does not catch.
+var leaseSignals = [...]unix.Signal{unix.SIGURG, unix.SIGPROF}
 
 // Interruption makes each thread of another process look at its leases before it does anything else.
 type Interruption struct {
@@ -48,33 +50,53 @@ func (in *Interruption) Step() (done bool, err error) {
 	return false, nil
 }
 
-func (in *Interruption) visit(tid int) (err error) {
-	if _, signalled := in.threads[tid]; !signalled {
-		err = os.NewSyscallError("tgkill", unix.Tgkill(in.pid, tid, leaseSignal))
-	}
-	var status []byte
-	if err == nil {
-		status, err = os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/status", in.pid, tid))
-	}
+func (in *Interruption) visit(tid int) error {
+	harmless, err := in.interrupt(tid)
 	if errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT) {
-		in.threads[tid] = true
-		return nil
+		harmless, err = true, nil
 	}
+	if err == nil {
+		in.threads[tid] = harmless
+	}
+	return err
+}
+
+// interrupt signals a thread, unless that has been done, and reports whether it is past doing harm.
+func (in *Interruption) interrupt(tid int) (harmless bool, err error) {
+	path := fmt.Sprintf("/proc/%d/task/%d/status", in.pid, tid)
+	status, err := os.ReadFile(path)
 	if err != nil {
-		return err
+		return false, err
 	}
-	state := statusField(status, "State")
-	if lacksSignal(status, "SigCgt") && state != "Z" && state != "X" {
-		return errors.New("it has no handler for SIGURG")
+	if state := statusField(status, "State"); state == "Z" || state == "X" {
+		return true, nil
 	}
-	switch state {
+	caught := leaseSignalsIn(status, "SigCgt")
+	if len(caught) == 0 {
+		return false, errors.New("it has no handler for SIGURG or SIGPROF")
+	}
+	if _, signalled := in.threads[tid]; !signalled {
+		for _, signal := range caught {
+			// Go is down to one thread only inside execve, and the next program would die of SIGPROF.
+			if signal == unix.SIGPROF && statusField(status, "Threads") == "1" {
+				continue
+			}
+			if err := unix.Tgkill(in.pid, tid, signal); err != nil {
+				return false, os.NewSyscallError("tgkill", err)
+			}
+		}
+		if status, err = os.ReadFile(path); err != nil {
+			return false, err
+		}
+	}
+	switch state := statusField(status, "State"); state {
 	case "T", "t", "S", "Z", "X": // version 2 of the freezer shows as S
-		in.threads[tid] = true
+		return true, nil
 	default:
 		// It may be running, or be in the middle of a copy in the kernel.
-		in.threads[tid] = lacksSignal(status, "SigPnd") || state == "D" && isFrozen(in.pid, tid)
+		pending := len(leaseSignalsIn(status, "SigPnd")) > 0
+		return !pending || state == "D" && isFrozen(in.pid, tid), nil
 	}
-	return nil
 }
 
 func statusField(status []byte, name string) string {
@@ -84,10 +106,19 @@ func statusField(status []byte, name string) string {
 	return word
 }
 
-// lacksSignal reports whether a set of signals is shown, and leaseSignal is not in it.
-func lacksSignal(status []byte, name string) bool {
+// leaseSignalsIn returns those that are in a set of signals. Where the system does not
+// show the set, that is SIGURG alone, which is harmless without a handler.
+func leaseSignalsIn(status []byte, name string) (signals []unix.Signal) {
 	set, err := strconv.ParseUint(statusField(status, name), 16, 64)
-	return err == nil && set&(1<<(leaseSignal-1)) == 0
+	if err != nil {
+		return []unix.Signal{unix.SIGURG}
+	}
+	for _, signal := range leaseSignals {
+		if set&(1<<(signal-1)) != 0 {
+			signals = append(signals, signal)
+		}
+	}
+	return signals
 }
 
 // isFrozen reports whether version 1 of the cgroup freezer holds a thread.

@@ -15,8 +15,8 @@ import (
 //     the mappings that the lease covers are private scratch memory.
 //
 // A thread that is stopped takes a pending signal before its next instruction, so the
-// grantor need not wait for it. The signal is SIGURG, which Go programs get all the time
-// and debuggers pass on in silence. A handler in assembly runs ahead of the runtime's.
+// grantor need not wait for it. The signals are SIGURG and SIGPROF, which Go takes at any
+// time and debuggers pass on in silence. A handler in assembly runs ahead of the runtime's.
 // It sends a thread that is between a method's check and its store back to the check,
 // and replaces the mappings of leases that have ended.
 //

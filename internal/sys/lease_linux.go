@@ -3,7 +3,6 @@
 package sys
 
 import (
-	"os"
 	"sync"
 	"unsafe"
 
@@ -15,21 +14,24 @@ import (
 const sysMmap = unix.SYS_MMAP //nolint:unused // the assembly uses it
 
 // nextHandler is the one that leaseHandler goes on to.
-var nextHandler uintptr //nolint:unused // the assembly reads it
+var nextHandler uintptr
 
 var installLeaseHandler = sync.OnceValue(func() error {
-	const sigIgn, maskSize = 1, 8
-	var action struct{ handler, flags, restorer, mask uintptr }
-	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(leaseSignal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
-	if errno == 0 && action.handler <= sigIgn {
-		return errs.New(unix.ENOTSUP, "this process ignores SIGURG")
-	}
-	if errno == 0 {
+	const sigIgn = 1
+	for _, signal := range leaseSignals {
+		var action sigaction
+		caught := changeAction(signal, nil, &action) && action.handler > sigIgn
+		// Go has one handler for all signals. A second one is some C library's, and is left alone.
+		if !caught || nextHandler != 0 && action.handler != nextHandler {
+			continue
+		}
 		nextHandler, action.handler = action.handler, leaseHandlerAddress()
-		_, _, errno = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(leaseSignal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+		if !changeAction(signal, &action, nil) {
+			return errs.New(unix.ENOTSUP, "this process may not set a handler for %s", unix.SignalName(signal))
+		}
 	}
-	if errno != 0 {
-		return os.NewSyscallError("rt_sigaction", errno)
+	if nextHandler == 0 {
+		return errs.New(unix.ENOTSUP, "this process catches neither SIGURG nor SIGPROF")
 	}
 	return nil
 })

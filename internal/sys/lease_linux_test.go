@@ -125,7 +125,7 @@ func TestLeaseClosesAtEveryInstruction(t *testing.T) {
 				break
 			}
 			b.lease |= LeaseClosing
-			check(unix.PtraceCont(tid, int(leaseSignal)))
+			check(unix.PtraceCont(tid, int(leaseSignals[0])))
 			for atomic.LoadUint64(&b.outcome) == 0 {
 				Yield()
 			}

@@ -9,9 +9,13 @@ import (
 	"encoding/binary"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"os/signal"
+	"runtime"
+	"runtime/pprof"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,6 +49,10 @@ func floodPeers(t failer) {
 		size = 8
 	}
 	copy(e.mr.Bytes(), bytes.Repeat([]byte{0xff}, size))
+	if habit := habits[os.Getenv("HABIT_BEFORE")]; habit != nil {
+		habit()
+	}
+	habit := habits[os.Getenv("HABIT_AFTER")]
 	impatient := verbs.DefaultConnectConfig()
 	impatient.Timeout, impatient.RetryCount, impatient.MinRNRTimer = 8, 1, 1
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
@@ -61,6 +69,10 @@ func floodPeers(t failer) {
 			}
 			if b := e.mr.Bytes(); opcode == verbs.OpRDMARead && (b[0] != 1 || b[size/2] != 1 || b[size-1] != 1) {
 				t.Fatalf("a read succeeded with %#x, %#x and %#x", b[0], b[size/2], b[size-1])
+			}
+			if count == 2 && habit != nil {
+				habit()
+				habit = nil
 			}
 			if count == 2 {
 				go fmt.Println("flooding") // or the halt would often find this goroutine here
@@ -102,7 +114,7 @@ func fencingFabric(t *testing.T) (*verbstest.Fabric, func() int) {
 func TestHaltedPosterIsFenced(t *testing.T) {
 	t.Parallel()
 	halts := map[string]halt{
-		"stopped": bySignal, "traced": byTracer("anywhere"), "traced at a call": byTracer("at a call"),
+		"stopped": bySIGSTOP, "suspended": bySIGTSTP, "traced": byTracer("anywhere"), "traced at a call": byTracer("at a call"),
 		"frozen by v1": freezer1.halt, "frozen by v2": freezer2.halt,
 	}
 	for name, halt := range halts {
@@ -125,13 +137,35 @@ func TestHaltedPosterIsFenced(t *testing.T) {
 	}
 }
 
+// habits are what a program may do with its signals, before it first posts or after.
+var habits = map[string]func(){
+	"Notify":         func() { signal.Notify(make(chan os.Signal, 1)) },
+	"Notify, Reset":  func() { signal.Notify(make(chan os.Signal, 1)); signal.Reset() },
+	"Ignore":         func() { signal.Ignore() },
+	"Ignore, Notify": func() { signal.Ignore(); signal.Notify(make(chan os.Signal, 1)) },
+	"profiling":      func() { check(inChild{}, pprof.StartCPUProfile(io.Discard)) },
+	"profiled":       func() { check(inChild{}, pprof.StartCPUProfile(io.Discard)); pprof.StopCPUProfile() },
+}
+
+func TestFenceHoldsWhateverThePosterDoesWithSignals(t *testing.T) {
+	t.Parallel()
+	for name := range habits {
+		for _, when := range []string{"BEFORE", "AFTER"} {
+			t.Run(name+"/"+when, func(t *testing.T) {
+				t.Parallel()
+				testFence(t, bySIGSTOP, "write", allocated, 2**fenceRounds, "HABIT_"+when+"="+name)
+			})
+		}
+	}
+}
+
 // testFence goes on until the halt has caught the flooder inside a post count times.
-func testFence(t *testing.T, halt halt, op string, kind memory, count int) {
+func testFence(t *testing.T, halt halt, op string, kind memory, count int, env ...string) {
 	f, fenced := fencingFabric(t)
 	socket := f.Config().Socket
 	keeper := openEnd(t, socket) // its region shows the memory, whatever is closed
-	cmd := withEnv(asRole("flooder"), "HCAD_SOCKET="+socket)
-	cmd.Args = append(cmd.Args, op)
+	cmd := withEnv(asRole("flooder"), append(env, "HCAD_SOCKET="+socket)...)
+	cmd.Args, cmd.SysProcAttr = append(cmd.Args, op), &syscall.SysProcAttr{Setpgid: true}
 	flooder, first := start(t, cmd), rand.IntN(len(fences))
 	for round := 0; fenced() < count; round++ {
 		v := &target{end: openEnd(t, socket), fabric: f}
@@ -181,6 +215,47 @@ func testFence(t *testing.T, halt halt, op string, kind memory, count int) {
 		f.SetPortState("", 1, true)
 		check(t, v.dev.Close())
 		check(t, kept.Close())
+	}
+}
+
+// The memory of a region that was closed under a stopped poster is handed out again before that continues.
+func TestReusedMemoryIsSafeFromALatePoster(t *testing.T) {
+	t.Parallel()
+	f, fenced := fencingFabric(t)
+	e := openEnd(t, f.Config().Socket)
+	alloc := func() *verbs.MR {
+		mr, err := e.pd.AllocMR(floodSize, allAccess)
+		check(t, err)
+		return mr
+	}
+	cmd := withEnv(asRole("flooder"), "HCAD_SOCKET="+f.Config().Socket)
+	cmd.Args = append(cmd.Args, "write")
+	flooder, region := start(t, cmd), alloc()
+	alloc() // keeps their slab in use
+	for round := 0; fenced() < *fenceRounds; round++ {
+		if round > 100**fenceRounds {
+			t.Fatal("the flooder is never caught inside a post")
+		}
+		qp, addr := e.newQP(), region.Addr()
+		flooder.say(card{qp.Endpoint(), region.Remote()})
+		check(t, qp.Connect(parseCard(t, flooder.expect("card ")).Endpoint, nil))
+		flooder.say("go")
+		flooder.expect("flooding")
+		resume := bySIGSTOP(flooder)
+		check(t, await(t, "MR.Close", begin(region.Close)))
+		eventually(t, "the reuse of the memory", func() bool {
+			runtime.GC()
+			region = alloc() // the others stay open, so that only this slot comes free
+			return region.Addr() == addr
+		})
+		resume()
+		if status := flooder.expect("failed "); status != fmt.Sprint(int(verbs.StatusRemAccessErr)) {
+			t.Errorf("a write with the old key ended with status %s", status)
+		}
+		if !bytes.Equal(region.Bytes(), make([]byte, floodSize)) {
+			t.Fatal("the new region is not all zeros")
+		}
+		check(t, qp.Close())
 	}
 }
 

@@ -22,8 +22,14 @@ func init() { roles["tracer"] = trace }
 // A halt keeps a process from running, and returns what lets it go on.
 type halt func(p *process) (resume func())
 
-func bySignal(p *process) func() {
-	p.stop()
+func bySIGSTOP(p *process) func() { return bySignal(p, syscall.SIGSTOP) }
+
+// bySIGTSTP is for a process that was started with Setpgid, as a shell's job is.
+func bySIGTSTP(p *process) func() { return bySignal(p, syscall.SIGTSTP) }
+
+func bySignal(p *process, s syscall.Signal) func() {
+	p.signal(s)
+	p.awaitStop()
 	// A parent, such as a shell, must see nothing of the fence.
 	return func() {
 		var info unix.Siginfo

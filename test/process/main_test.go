@@ -71,7 +71,7 @@ func setUp() error {
 		syscall.CloseOnExec(fd)
 	}
 	// Under nohup or in the background these are ignored, and children would inherit that.
-	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTSTP} {
 		if signal.Ignored(s) {
 			signal.Notify(make(chan os.Signal, 1), s)
 		}

@@ -46,7 +46,8 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = new(syscall.SysProcAttr)
 	}
-	cmd.SysProcAttr.Setsid = true // it behaves alike with and without a terminal
+	// In a session of its own it behaves alike with and without a terminal, but SIGTSTP does not stop it.
+	cmd.SysProcAttr.Setsid = !cmd.SysProcAttr.Setpgid
 	t.Cleanup(func() {
 		if text := p.stderr.String(); t.Failed() && text != "" {
 			t.Logf("%s (pid %d) wrote:\n%s", filepath.Base(cmd.Path), p.pid, text)
