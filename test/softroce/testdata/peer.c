@@ -127,6 +127,16 @@ static void post(const uint64_t *n)
 	MUST(!ibv_post_send(qp, &wr, &bad));
 }
 
+// rxe's requester pauses in a long message by testing a count and then setting a flag. If the count falls in between, nothing
+// wakes it, and once all that it has sent is acknowledged no timer runs either. A refused post only rings the doorbell.
+static void wake_requester(void)
+{
+	enum { TOO_MANY = 64 };
+	static struct ibv_sge list[TOO_MANY];
+	struct ibv_send_wr wr = {.opcode = IBV_WR_SEND, .sg_list = list, .num_sge = TOO_MANY}, *bad;
+	MUST(ibv_post_send(qp, &wr, &bad));
+}
+
 // poll -> STATUS OPCODE FLAGS LENGTH IMMEDIATE SOURCE_QPN, or nothing if none comes soon.
 static void poll_briefly(const uint64_t *n)
 {
@@ -140,6 +150,7 @@ static void poll_briefly(const uint64_t *n)
 			return;
 		}
 	}
+	wake_requester();
 }
 
 static const struct {
