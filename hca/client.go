@@ -27,7 +27,6 @@ type client struct {
 	canary  uint64
 	salt    uint32
 	direct  bool
-	byPID   bool
 
 	file, bell, waiters, processMemory sys.FD
 	arena                              *arena
@@ -94,7 +93,6 @@ func (s *session) open(c *call, request ctl.Open) error {
 	if !a.config.System && s.peer.UID == os.Geteuid() {
 		process = memreg.ProcessByPID(cl.pid, cl.canary)
 	}
-	cl.byPID = process != nil
 	cl.doorbell = cl.arena.Doorbell()
 	cl.registry = memreg.NewRegistry(memreg.Owner{
 		PID: cl.pid, KeyTable: cl.arena.KeyTable(), Salt: cl.salt, File: cl.file, Process: process, Budget: &s.user.mappings, Stale: cl.explainStale,

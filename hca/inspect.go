@@ -79,7 +79,7 @@ func texts[T fmt.Stringer](values []T) (all []string) {
 func (cl *client) report(r *ctl.Report) {
 	host, device := cl.device.host.name, cl.device.name
 	r.Clients = append(r.Clients, ctl.ClientReport{
-		PID: cl.pid, Host: host, Device: device, Direct: cl.direct, ByPID: cl.byPID,
+		PID: cl.pid, Host: host, Device: device, Direct: cl.direct, ByPID: cl.registry.ByPID(),
 		PDs: len(cl.pds), Channels: len(cl.channels), AHs: len(cl.ahs), SRQs: len(cl.srqs), MWs: len(cl.windows),
 	})
 	first := len(r.MRs)

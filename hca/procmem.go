@@ -14,7 +14,7 @@ func (s *session) bringsDescriptor() bool {
 	if cl == nil || cl.closing || s.outstanding >= ctl.MaxOutstanding || s.user.guardIsReady() != nil {
 		return false
 	}
-	// Most clients have done with passing, or never watch, and looking costs a system call.
+	// Looking costs a system call, which a C client is spared once it has passed its memory.
 	wantsMemory, wantsWatch := cl.processMemory == sys.NoFD, cl.watch == nil && !cl.terse
 	if !wantsMemory && !wantsWatch {
 		return false
@@ -53,8 +53,9 @@ func (cl *client) passMemory(c *call, _ nothing) error {
 	}
 	var process *memreg.Process
 	var refusal error
+	mayUseAgent := cl.mayStall() && !cl.registry.ByPID()
 	err := guard.Do(func() {
-		if cl.mayStall() && !cl.byPID && passed[0].IsAgent() {
+		if mayUseAgent && passed[0].IsAgent() {
 			process = memreg.ProcessByAgent(passed[0])
 		} else {
 			process, refusal = memreg.ProcessByFile(passed[0])
